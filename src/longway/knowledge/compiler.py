@@ -1,0 +1,108 @@
+"""Compiling a condition to a diagram.
+
+The variables are fixed one at a time. A node is what is left of the condition, so two paths meet
+as soon as their remainders simplify to the same term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+
+from longway.errors import LimitError
+from longway.knowledge import limits, ordering
+from longway.knowledge.algebra import Algebra
+from longway.knowledge.diagram import Diagram, Node
+from longway.knowledge.rewriting import Assignment, Renaming
+from longway.knowledge.terms import All, Expr, Is
+
+_TURN = 20_000
+_HEAD_START = 300_000
+
+Progress = tuple[int, int, int]
+"""The work done, the levels finished and the edges made."""
+
+
+def compile_condition(
+    condition: Expr,
+    sizes: Mapping[int, int],
+    labels: frozenset[int] = frozenset(),
+    blocks: Sequence[Sequence[int]] = (),
+) -> Diagram:
+    """The assignments of the variables in `sizes` that satisfy `condition`.
+
+    Several orders race, and the first to finish wins. The race is measured in steps, not seconds,
+    so that a task always gets the same diagram.
+    """
+    return _race(condition, sizes, ordering.candidates(condition, list(sizes), labels, blocks))
+
+
+def compile_in_order(condition: Expr, sizes: Mapping[int, int]) -> Diagram:
+    """As `compile_condition`, with the variables in the order of `sizes`."""
+    return _race(condition, sizes, [list(sizes)])
+
+
+def _race(condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]]) -> Diagram:
+    pending = iter(orders)
+    runners = [_unfold(condition, next(pending), sizes)]
+    progress: list[Progress] = [(0, 0, 0)]
+    while sum(work for work, _, _ in progress) <= limits.COMPILE_STEPS:
+        if progress[0][0] > _HEAD_START:
+            runners += [_unfold(condition, order, sizes) for order in pending]
+            progress += [(0, 0, 0)] * (len(runners) - len(progress))
+        # An order that has come further for its work gets more turns.
+        turn = min(range(len(runners)), key=lambda i: progress[i][0] / (1 + progress[i][1]) ** 2)
+        try:
+            progress[turn] = next(runners[turn])
+        except StopIteration as finished:
+            diagram: Diagram = finished.value
+            return diagram
+    _, level, edges = max(progress, key=lambda entry: entry[1])
+    raise LimitError(
+        f"the rules are too large to compile: the limit of {limits.COMPILE_STEPS:,} steps was "
+        f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Keep a part "
+        "of the rules (one row of a grid, say) and apply it to each part of the input, or use "
+        "smaller domains."
+    )
+
+
+def _unfold(
+    condition: Expr, order: list[int], sizes: Mapping[int, int]
+) -> Generator[Progress, None, Diagram]:
+    algebra = Algebra()
+    root = Renaming(algebra, {variable: level for level, variable in enumerate(order)})(condition)
+    states: list[Expr] = [] if root == 0 else [root]
+    layers: list[list[Node]] = []
+    edges, pause = 0, _TURN
+    for level, variable in enumerate(order):
+        size = sizes[variable]
+        assignments: dict[int, Assignment] = {}
+        following: dict[Expr, int] = {}
+        layers.append([])
+        for state in states:
+            node: Node = {}
+            if isinstance(state, int) or state.first > level:
+                node = dict.fromkeys(range(size), following.setdefault(state, len(following)))
+                algebra.work += size
+            else:
+                for position in _possible(state, level, size):
+                    if position not in assignments:
+                        assignments[position] = Assignment(algebra, level, position)
+                    if (child := assignments[position](state)) != 0:
+                        node[position] = following.setdefault(child, len(following))
+                    if algebra.work > pause:
+                        pause = algebra.work + _TURN
+                        yield algebra.work, level, edges
+            layers[-1].append(node)
+            edges += len(node)
+        states = list(following)
+        if algebra.work > pause:
+            pause = algebra.work + _TURN
+            yield algebra.work, level, edges
+    return Diagram.reduced(order, [sizes[variable] for variable in order], layers, len(states))
+
+
+def _possible(state: Expr, level: int, size: int) -> Iterable[int]:
+    """The positions worth trying: just one, if the state names it."""
+    parts = state.active if isinstance(state, All) and size > 2 else (state,)
+    named = [part.position for part in parts if isinstance(part, Is) and part.first == level]
+    return [min(named)] if named else range(size)

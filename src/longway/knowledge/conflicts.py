@@ -1,0 +1,36 @@
+"""Finding the rules that contradict each other."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+
+_SECONDS = 5.0
+
+
+def smallest_conflict(names: Sequence[str], holds: Callable[[Sequence[str]], bool]) -> list[str]:
+    """A smallest subset of `names` that cannot hold together.
+
+    Bisection gives a set from which no rule can be dropped. Smaller sets are then tried in turn;
+    with very many rules that search ends after a few seconds, and the first set stands.
+    """
+
+    def needed(kept: list[str], rest: list[str]) -> list[str]:
+        if kept and not holds(kept):
+            return []
+        if len(rest) == 1:
+            return rest
+        first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        from_second = needed(kept + first, second)
+        return needed(kept + from_second, first) + from_second
+
+    found = needed([], list(names))
+    deadline = time.monotonic() + _SECONDS
+    for size in range(1, len(found)):
+        for subset in itertools.combinations(names, size):
+            if time.monotonic() > deadline:
+                return found
+            if not holds(subset):
+                return list(subset)
+    return found

@@ -1,0 +1,164 @@
+"""The functions of the rule language."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+from longway.errors import LimitError, TaskError
+from longway.knowledge import limits
+from longway.knowledge.algebra import Algebra
+from longway.knowledge.terms import Expr, bounds
+from longway.knowledge.values import Item, Thing, constant, equal, items, number
+
+#: The least and the most arguments that each function takes.
+ARITY: dict[str, tuple[int, int | None]] = {
+    "sum": (1, 2),
+    "all": (1, 1),
+    "any": (1, 1),
+    "min": (1, None),
+    "max": (1, None),
+    "abs": (1, 1),
+    "len": (1, 1),
+    "range": (1, 3),
+    "implies": (2, 2),
+    "iff": (2, 2),
+    "xor": (1, None),
+    "all_different": (1, None),
+    "number": (1, 1),
+}
+
+
+class Functions:
+    """One method per function. `require` is told the conditions under which a result is defined."""
+
+    def __init__(self, algebra: Algebra, require: Callable[[Expr], None]) -> None:
+        self._algebra, self._require = algebra, require
+
+    def spend(self, steps: int) -> None:
+        self._algebra.work += steps
+        if self._algebra.work > limits.EXPANSION_STEPS:
+            raise LimitError(
+                f"unrolling the rules is past the limit of {limits.EXPANSION_STEPS:,} steps."
+            )
+
+    def consume(self, thing: Thing) -> list[Item]:
+        """All items of a list or generator."""
+        self.spend(len(items(thing)))
+        for item in items(thing):
+            self._require(item.defined)
+        return items(thing)
+
+    def until_false(self, steps: Iterable[tuple[Expr, Expr]]) -> Expr:
+        """The conjunction of (condition, defined) pairs, none of which is reached after a false."""
+        algebra = self._algebra
+        passed: list[Expr] = []
+        for condition, defined in steps:
+            if defined != 1:
+                self.spend(len(passed))
+                self._require(algebra.implication(algebra.conjunction(passed), defined))
+            if condition == 0:
+                return 0
+            passed.append(condition)
+        self.spend(len(passed) >> 2)
+        return algebra.conjunction(passed)
+
+    def _spread(self, arguments: Sequence[Thing]) -> list[Item]:
+        return self.consume(arguments[0]) if len(arguments) == 1 else list(map(Item, arguments))
+
+    def _truth(self, thing: Thing) -> Expr:
+        return self._algebra.truth(number(thing))
+
+    def sum(self, things: Thing, start: Thing = 0) -> Expr:
+        parts = [self._algebra.select(i.present, 0, number(i.value)) for i in self.consume(things)]
+        return self._algebra.linear(0, [(1, part) for part in [number(start), *parts]])
+
+    def all(self, things: Thing) -> Expr:
+        return self.until_false(
+            (self._algebra.implication(item.present, self._truth(item.value)), item.defined)
+            if item.present != 1
+            else (self._truth(item.value), item.defined)
+            for item in items(things)
+        )
+
+    def any(self, things: Thing) -> Expr:
+        negation = self._algebra.negation
+        opposite = [
+            Item(negation(self._truth(i.value)), i.present, i.defined) for i in items(things)
+        ]
+        return negation(self.all(opposite))
+
+    def _extreme(self, arguments: Sequence[Thing], *, largest: bool) -> Expr:
+        algebra, found = self._algebra, self._spread(arguments)
+        self._require(algebra.disjunction(item.present for item in found))
+        if not found:
+            return 0
+        ends = [end for item in found for end in bounds(number(item.value))]
+        neutral = min(ends) if largest else max(ends)
+        values = [algebra.select(item.present, neutral, number(item.value)) for item in found]
+        return algebra.maximum(*values) if largest else algebra.minimum(*values)
+
+    def min(self, *arguments: Thing) -> Expr:
+        return self._extreme(arguments, largest=False)
+
+    def max(self, *arguments: Thing) -> Expr:
+        return self._extreme(arguments, largest=True)
+
+    def abs(self, thing: Thing) -> Expr:
+        return self._algebra.absolute(number(thing))
+
+    def len(self, things: Thing) -> Expr:
+        return self._algebra.linear(0, [(1, item.present) for item in self.consume(things)])
+
+    def range(self, *arguments: Thing) -> list[Item]:
+        algebra = self._algebra
+        start, stop = (
+            map(number, arguments[:2]) if len(arguments) > 1 else (0, number(arguments[0]))
+        )
+        step = constant(arguments[2], "the step of range") if len(arguments) > 2 else 1
+        if step == 0:
+            raise TaskError("the step of range cannot be 0.")
+        if step != 1:
+            start, stop = (constant(end, "with a step, each end of range") for end in (start, stop))
+        low, high = bounds(start)[0], bounds(stop)[1]
+        self.spend(
+            max(0, (high - low) // step) * (1 + (max(abs(low), abs(high)).bit_length() >> 9))
+        )
+        if isinstance(start, int) and isinstance(stop, int):
+            return list(map(Item, range(start, stop, step)))
+        found = []
+        for i in range(low, high):
+            gaps = (algebra.subtract(start, i), algebra.subtract(i + 1, stop))
+            found.append(Item(i, algebra.conjunction(map(algebra.is_nonpositive, gaps))))
+            self.spend(1)
+        return found
+
+    def iff(self, left: Thing, right: Thing) -> Expr:
+        return equal(self._algebra, self._truth(left), self._truth(right))
+
+    def xor(self, *arguments: Thing) -> Expr:
+        found = self._spread(arguments)
+        bits = [self._algebra.conjunction([i.present, self._truth(i.value)]) for i in found]
+        return self._algebra.bit_xor(*bits)
+
+    def all_different(self, *arguments: Thing) -> Expr:
+        algebra, found = self._algebra, self._spread(arguments)
+        self.spend(len(found) ** 2 // 2)
+        clashes = []
+        for a, b in itertools.combinations(found, 2):
+            clash = algebra.conjunction([a.present, b.present, equal(algebra, a.value, b.value)])
+            clashes.append(clash)
+            self.spend(0)
+        return algebra.negation(algebra.disjunction(clashes))
+
+    def number(self, digits: Thing) -> Expr:
+        algebra, found = self._algebra, self.consume(digits)
+        algebra.check_size(10, len(found))
+        parts: list[tuple[int, Expr]] = []
+        weight: Expr = 1
+        for item in reversed(found):
+            digit = algebra.select(item.present, 0, number(item.value))
+            parts.append((1, algebra.product(weight, digit)))
+            weight = algebra.product(weight, algebra.select(item.present, 1, 10))
+            self.spend(0)
+        return algebra.linear(0, parts)

@@ -1,0 +1,99 @@
+"""Rebuilding terms: with one variable fixed, or with the variables at other levels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from longway.knowledge.algebra import Algebra
+from longway.knowledge.terms import All, Apply, Expr, Is, Not, Sum, Term, Var, walk
+
+
+class Assignment:
+    """Gives the variable at `level` the value at `position`, in terms with no earlier variable."""
+
+    def __init__(self, algebra: Algebra, level: int, position: int) -> None:
+        self._algebra, self._level, self._position = algebra, level, position
+        self._done: dict[Term, Expr] = {}
+
+    def __call__(self, expr: Expr) -> Expr:
+        if isinstance(expr, int) or expr.first != self._level:
+            return expr
+        result = self._done.get(expr)
+        if result is None:
+            result = self._done[expr] = self._rebuild(expr)
+        return result
+
+    def _rebuild(self, term: Term) -> Expr:
+        algebra = self._algebra
+        algebra.work += 1
+        if isinstance(term, Var):
+            return term.values[self._position]
+        if isinstance(term, Is):
+            return int(term.position == self._position)
+        if isinstance(term, Not):
+            return algebra.negation(self(term.term))
+        if isinstance(term, All):
+            return self._conjunction(term)
+        if isinstance(term, Sum):
+            parts, rest = [(term.chain.weight, self(term.chain.term))], term.chain.rest
+            while rest is not None and rest.term.first == self._level:
+                parts.append((rest.weight, self(rest.term)))
+                rest = rest.rest
+            return algebra.linear(term.constant, parts, rest)
+        assert isinstance(term, Apply)
+        result: Expr = getattr(algebra, term.operation)(*[self(a) for a in term.arguments])
+        return result
+
+    def _conjunction(self, term: All) -> Expr:
+        level, waiting = self._level, term.waiting
+        touched = [part for part in term.active if part.first == level]
+        active = set(term.active)
+        active.difference_update(touched)
+        touched.sort(key=lambda part: part.serial)
+        while waiting is not None and waiting.term.first == level:
+            touched.append(waiting.term)
+            waiting = waiting.rest
+        self._algebra.work += len(touched) >> 2
+        for part in touched:
+            result = self(part)
+            if isinstance(result, int):
+                if not result:
+                    return 0
+            elif isinstance(result, All):
+                active.update(result.children())
+            elif isinstance(result, Not) and result.term in active:
+                return 0
+            else:
+                active.add(result)
+        return self._algebra.joined(active, waiting)
+
+
+class Renaming:
+    """Copies terms into `algebra`, where the variable at level `i` moves to `levels[i]`."""
+
+    def __init__(self, algebra: Algebra, levels: Mapping[int, int]) -> None:
+        self._algebra, self._levels = algebra, levels
+        self._done: dict[Term, Expr] = {}
+
+    def __call__(self, expr: Expr) -> Expr:
+        if isinstance(expr, int):
+            return expr
+        if expr not in self._done:
+            self._done[expr] = self._rebuild(expr)
+        return self._done[expr]
+
+    def _rebuild(self, term: Term) -> Expr:
+        algebra = self._algebra
+        if isinstance(term, Var):
+            return algebra.intern(Var, self._levels[term.first], term.values)
+        if isinstance(term, Is):
+            return algebra.intern(Is, self(term.var), term.position)
+        if isinstance(term, Not):
+            return algebra.negation(self(term.term))
+        if isinstance(term, All):
+            return algebra.conjunction([self(part) for part in term.children()])
+        if isinstance(term, Sum):
+            return algebra.linear(term.constant, [(w, self(t)) for w, t in walk(term.chain)])
+        assert isinstance(term, Apply)
+        result: Expr = getattr(algebra, term.operation)(*[self(a) for a in term.arguments])
+        return result

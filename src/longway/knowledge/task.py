@@ -1,0 +1,306 @@
+"""`Knowledge`: a task's declarations and rules, stated once for everything else to use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from longway import files
+from longway.errors import DataError, LimitError, TaskError, listing, suggest
+from longway.knowledge import dimacs, limits
+from longway.knowledge.algebra import Algebra
+from longway.knowledge.compiler import compile_condition
+from longway.knowledge.conflicts import smallest_conflict
+from longway.knowledge.declarations import TABLES, Declarations, Source
+from longway.knowledge.diagram import Diagram
+from longway.knowledge.language import Interpreter
+from longway.knowledge.syntax import Rule
+from longway.knowledge.tabulation import tabulate
+from longway.knowledge.terms import Expr, levels
+from longway.knowledge.variables import Role, Variable
+
+FORMAT_VERSION = 1
+Table = Mapping[str, Any]
+
+
+class Knowledge:
+    """Concepts, labels and the rules that tie them. The arguments are a task file's tables.
+
+    >>> knowledge = Knowledge(
+    ...     types={"digit": "0..9"},
+    ...     concepts={"a": "digit", "b": "digit"},
+    ...     labels={"y": "0..18"},
+    ...     rules={"sum": "y == a + b"},
+    ... )
+    >>> knowledge.models
+    100
+
+    Attributes:
+        concepts, labels, given: the variables by name, each with a `domain` and a `shape`.
+        rules: the text of each rule.
+        encoders: the networks that the task needs, each with a `name` and its `inputs`.
+    """
+
+    def __init__(
+        self,
+        *,
+        concepts: Table,
+        rules: Mapping[str, str] | None = None,
+        labels: Table | None = None,
+        types: Table | None = None,
+        given: Table | None = None,
+        inputs: Table | None = None,
+        version: int = FORMAT_VERSION,
+        source: str | Source = "the task",
+    ) -> None:
+        self._source = Source(source) if isinstance(source, str) else source
+        self.source = self._source.name
+        if type(version) is not int or version != FORMAT_VERSION:
+            raise TaskError(
+                f"{self.source}: version {version!r} is not known. This release of longway reads "
+                f"version {FORMAT_VERSION}."
+            )
+        passed = (types, concepts, labels, given, rules, inputs)
+        tables = {name: {} if t is None else t for name, t in zip(TABLES, passed, strict=True)}
+        self.declared = Declarations(tables, self._source)
+        self._tables = _plain(tables)
+        self.slots, self.encoders = self.declared.slots, self.declared.encoders
+        self.concepts, self.concept_slots = self._of_role("concept")
+        self.given, self.given_slots = self._of_role("given")
+        self.labels, self.label_slots = self._of_role("label")
+        self.rules: dict[str, str] = dict(self._tables["rules"])
+        self.conditions: dict[str, Expr] = {}
+        self._mentioned: dict[str, set[str]] = {}
+        interpreter = Interpreter(self.declared.variables.values())
+        for name, text in self.rules.items():
+            place = self._source.place("rules", name)
+            if not isinstance(text, str) or not text.strip():
+                raise TaskError(f'{place}: a rule is a quoted expression, such as "y == a + b".')
+            self.conditions[name] = interpreter.condition(Rule(text.strip(), place))
+            self._mentioned[name] = interpreter.mentioned
+        self.algebra: Algebra = interpreter.algebra
+
+    def _of_role(self, role: Role) -> tuple[dict[str, Variable], tuple[int, ...]]:
+        found = {name: v for name, v in self.declared.variables.items() if v.role == role}
+        return found, tuple(slot for variable in found.values() for slot in variable.slots)
+
+    @classmethod
+    def load(cls, path: files.StrPath, *, labels: dimacs.Labels = None) -> Knowledge:
+        """Read a TOML task file, or a DIMACS file.
+
+        For DIMACS, `labels` names the variables that are labels (`"3,4"` or `[3, 4]`), or is
+        `"holds"` for one label: the truth of the formula.
+        """
+        name = os.fspath(path)
+        text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
+        if Path(path).suffix.lower() in (".cnf", ".dimacs"):
+            return cls.from_tables(dimacs.tables(text, name, labels), name)
+        if labels is not None:
+            raise TaskError(f"{name}: --labels is for DIMACS files. A task file has [labels].")
+        return cls.from_tables(read_tables(text, name), Source(name, text))
+
+    @classmethod
+    def from_tables(cls, tables: Table, source: str | Source = "the task") -> Knowledge:
+        """The inverse of `tables`."""
+        return cls(**{"concepts": {}, **tables}, source=source)
+
+    @classmethod
+    def from_function(
+        cls,
+        function: Callable[..., Any],
+        *,
+        concepts: Table,
+        labels: Table | None = None,
+        types: Table | None = None,
+        given: Table | None = None,
+        inputs: Table | None = None,
+    ) -> Knowledge:
+        """Tabulate `function`, which takes the concepts and givens and returns the labels.
+
+        It returns one value, a tuple or dict for several labels, or None where the concepts are
+        impossible. If it takes the labels as arguments too, or there are none, it returns whether
+        the combination is allowed.
+        """
+        tables = {"types": types, "concepts": concepts, "labels": labels, "given": given}
+        declared = cls.from_tables(tables).declared
+        return cls.from_tables({**tables, "inputs": inputs, "rules": tabulate(function, declared)})
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """A copy of the tables that are not empty, as plain dicts, lists and strings."""
+        return {name: _plain(table) for name, table in self._tables.items() if table}
+
+    def save(self, path: files.StrPath) -> None:
+        """Write the task as a TOML file."""
+        import tomli_w
+
+        files.write_text(path, tomli_w.dumps({"version": FORMAT_VERSION, **self.tables}))
+
+    def without(self, *rules: str) -> Knowledge:
+        """The task less some rules, and less the labels that only those rules speak of."""
+        for name in rules:
+            if name not in self.rules:
+                raise TaskError(f"{self.source}: no rule {name!r}. {suggest(name, self.rules)}")
+        kept = {name: text for name, text in self.rules.items() if name not in rules}
+        lost = set().union(*(self._mentioned[name] for name in rules))
+        lost.difference_update(*(self._mentioned[name] for name in kept))
+        labels = {name: spec for name, spec in self._tables["labels"].items() if name not in lost}
+        return self.from_tables({**self.tables, "rules": kept, "labels": labels}, self._source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_tables, (self.tables, self.source)
+
+    def __deepcopy__(self, memo: object) -> Knowledge:
+        return self
+
+    def __repr__(self) -> str:
+        parts = (f"{name}={list(getattr(self, name))}" for name in ("concepts", "labels", "rules"))
+        return f"Knowledge({', '.join(parts)})"
+
+    # Compiling
+
+    def compile(
+        self, condition: Expr, slots: Iterable[int], blocks: Sequence[Sequence[int]] = ()
+    ) -> Diagram:
+        """The diagram of `condition` over `slots`, with each of `blocks` on adjacent levels."""
+        sizes = {slot: len(self.slots[slot].domain) for slot in slots}
+        try:
+            return compile_condition(condition, sizes, frozenset(self.label_slots), blocks)
+        except LimitError as error:
+            raise LimitError(f"{self.source}: {error}") from None
+
+    @cached_property
+    def condition(self) -> Expr:
+        """All rules together."""
+        return self.algebra.conjunction(self.conditions.values())
+
+    @cached_property
+    def _diagram(self) -> Diagram:
+        return self.compile(self.condition, range(len(self.slots)))
+
+    @cached_property
+    def diagram(self) -> Diagram:
+        """The models, over all slots. Raises if there are none."""
+        self.require_models()
+        return self._diagram
+
+    def require_models(self) -> None:
+        """Raise an error that names the rules at fault, if the rules cannot all hold."""
+        if self._diagram.empty:
+            names = [repr(name) for name in self.conflict()]
+            cause = f"rules {listing(names, 40)} contradict each other"
+            raise TaskError(
+                f"{self.source}: {cause if names[1:] else f'rule {names[0]} can never hold'}."
+            )
+
+    @property
+    def models(self) -> int:
+        """The number of assignments of all variables that satisfy the rules."""
+        return self._diagram.count
+
+    @cached_property
+    def vectors(self) -> Diagram:
+        """The assignments of the concepts and givens that admit a label."""
+        return self._diagram.project(self.concept_slots + self.given_slots)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether no concept vector admits more than one label."""
+        return self.vectors.count == self.models
+
+    def conflict(self) -> list[str]:
+        """A smallest set of rules that contradict each other; empty if the task has a model."""
+
+        def holds(names: Sequence[str]) -> bool:
+            condition = self.algebra.conjunction(self.conditions[name] for name in names)
+            try:
+                return not self.compile(condition, sorted(levels(condition))).empty
+            except LimitError:
+                return True
+
+        return [] if self.models else smallest_conflict(list(self.rules), holds)
+
+    def broken(self, known: Mapping[int, int]) -> list[str]:
+        """The rules that cannot hold, each by itself, where slots have the `known` positions."""
+        return [name for name, rule in self._each_rule.items() if rule.fix(known).empty]
+
+    @cached_property
+    def _each_rule(self) -> dict[str, Diagram]:
+        diagrams = {}
+        for name, condition in self.conditions.items():
+            with contextlib.suppress(LimitError):  # it may be small only beside the other rules
+                diagrams[name] = self.compile(condition, sorted(levels(condition)))
+        return diagrams
+
+    # Values
+
+    def variable(self, name: str) -> Variable:
+        """The concept, label or given called `name`."""
+        known = self.declared.variables
+        if name not in known:
+            raise DataError(f"{self.source} has no variable {name!r}. {suggest(name, known)}")
+        return known[name]
+
+    def encode(self, name: str, values: Any) -> Any:
+        """`values` as tensors hold them: a name becomes its position, a boolean 0 or 1.
+
+        One value gives an int, and nested lists give nested lists, ready for `torch.tensor`.
+        """
+        domain = self.variable(name).domain
+
+        def convert(value: Any) -> int:
+            position = domain.position(value)
+            if position is None:
+                raise DataError(f"{value!r} is outside the domain of {name} ({domain}).")
+            return int(value) if domain.kind == "int" else position
+
+        return _each(values, convert)
+
+    def decode(self, name: str, codes: Any) -> Any:
+        """The inverse of `encode`, for a number, nested lists, an array or a tensor."""
+        domain = self.variable(name).domain
+
+        def convert(code: Any) -> object:
+            position = domain.position(code) if domain.kind == "int" else code
+            if position not in range(len(domain)):
+                raise DataError(f"{code!r} stands for no value of {name} ({domain}).")
+            return domain.values[int(position)]  # type: ignore[arg-type]
+
+        return _each(codes, convert)
+
+
+def read_tables(text: str, name: str) -> dict[str, Any]:
+    """The tables in the text of a TOML task file."""
+    try:
+        tables = tomllib.loads(text)
+    except RecursionError:
+        raise LimitError(f"{name}: nested past the limit of {limits.NESTING} levels.") from None
+    except ValueError as error:
+        hint = ' Use straight quotes (").' if any(mark in text for mark in "“”") else ""
+        raise TaskError(f"{name}: not valid TOML: {error}.{hint}") from None
+    for key in tables:
+        if key not in (*TABLES, "version"):
+            raise TaskError(f"{name}: unknown table [{key}]. {suggest(key, TABLES)}")
+    return tables
+
+
+def _each(values: Any, convert: Callable[[Any], Any]) -> Any:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, list | tuple | range):
+        return [_each(value, convert) for value in values]
+    return convert(values)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, range) and value.step == 1:
+        return f"{value.start}..{value.stop - 1}"
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    return value

@@ -1,0 +1,166 @@
+"""The nodes that rules are made of once their loops are unrolled.
+
+A term is an integer function of the variables, and a condition is a term within 0..1. Variables
+are numbered by *level*, the order in which the compiler fixes them. Terms are interned by an
+`Algebra`, so that two equal terms are one object.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+
+class Term:
+    """A function with values in `low..high`, whose earliest variable is at level `first`."""
+
+    __slots__ = ("first", "high", "low", "serial")
+    first: int
+    low: int
+    high: int
+    serial: int
+
+    def children(self) -> Sequence[Expr]:
+        return ()
+
+
+Expr = int | Term
+
+
+class Var(Term):
+    __slots__ = ("positions", "values")
+
+    def __init__(self, level: int, values: Sequence[int]) -> None:
+        self.first, self.values = level, values
+        self.positions: dict[int, int] | None = None
+        if isinstance(values, range):
+            self.low, self.high = values[0], values[-1]
+        else:
+            self.low, self.high = min(values), max(values)
+            self.positions = {value: position for position, value in enumerate(values)}
+
+    def position(self, value: int) -> int | None:
+        if self.positions is not None:
+            return self.positions.get(value)
+        return value - self.low if self.low <= value <= self.high else None
+
+
+class Link:
+    """A list of weighted terms, earliest first.
+
+    Fixing a variable changes only the head, so that all states share one tail.
+    """
+
+    __slots__ = ("high", "low", "rest", "step", "term", "weight")
+    low: int
+    high: int
+    step: int
+
+    def __init__(self, weight: int, term: Term, rest: Link | None) -> None:
+        self.weight, self.term, self.rest = weight, term, rest
+        low, high = weight * term.low, weight * term.high
+        self.low, self.high, self.step = min(low, high), max(low, high), abs(weight)
+        if rest is not None:
+            self.low += rest.low
+            self.high += rest.high
+            self.step = math.gcd(weight, rest.step)
+
+
+def walk(link: Link | None) -> Iterator[tuple[int, Term]]:
+    while link is not None:
+        yield link.weight, link.term
+        link = link.rest
+
+
+class Sum(Term):
+    """A constant plus weighted terms."""
+
+    __slots__ = ("chain", "constant")
+
+    def __init__(self, constant: int, chain: Link) -> None:
+        self.constant, self.chain = constant, chain
+        self.first = chain.term.first
+        self.low, self.high = constant + chain.low, constant + chain.high
+
+    def children(self) -> Sequence[Expr]:
+        return [term for _, term in walk(self.chain)]
+
+
+class Is(Term):
+    """Whether a variable has the value at `position`."""
+
+    __slots__ = ("position", "var")
+
+    def __init__(self, var: Var, position: int) -> None:
+        self.var, self.position = var, position
+        self.first, self.low, self.high = var.first, 0, 1
+
+    def children(self) -> Sequence[Expr]:
+        return (self.var,)
+
+
+class Not(Term):
+    __slots__ = ("term",)
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+        self.first, self.low, self.high = term.first, 0, 1
+
+    def children(self) -> Sequence[Expr]:
+        return (self.term,)
+
+
+class All(Term):
+    """A conjunction. Conditions that nothing has touched yet wait in a list that states share."""
+
+    __slots__ = ("active", "waiting")
+
+    def __init__(self, active: frozenset[Term], waiting: Link | None) -> None:
+        self.active, self.waiting = active, waiting
+        firsts = [term.first for term in active]
+        if waiting is not None:
+            firsts.append(waiting.term.first)
+        self.first, self.low, self.high = min(firsts), 0, 1
+
+    def children(self) -> Sequence[Term]:
+        terms = [*self.active, *(term for _, term in walk(self.waiting))]
+        return sorted(terms, key=lambda term: term.serial)
+
+
+class Apply(Term):
+    """Any other operation. `operation` names the `Algebra` method that builds it."""
+
+    __slots__ = ("arguments", "operation")
+
+    def __init__(self, operation: str, arguments: tuple[Expr, ...], low: int, high: int) -> None:
+        self.operation, self.arguments, self.low, self.high = operation, arguments, low, high
+        self.first = min([term.first for term in arguments if not isinstance(term, int)])
+
+    def children(self) -> Sequence[Expr]:
+        return self.arguments
+
+
+def bounds(expr: Expr) -> tuple[int, int]:
+    return (expr, expr) if isinstance(expr, int) else (expr.low, expr.high)
+
+
+def is_condition(expr: Expr) -> bool:
+    low, high = bounds(expr)
+    return low >= 0 and high <= 1
+
+
+def conjuncts(expr: Expr) -> Sequence[Expr]:
+    return expr.children() if isinstance(expr, All) else (expr,)
+
+
+def levels(expr: Expr) -> set[int]:
+    """The levels of the variables in `expr`."""
+    found, seen, stack = set(), set(), [expr]
+    while stack:
+        term = stack.pop()
+        if isinstance(term, Var):
+            found.add(term.first)
+        elif not isinstance(term, int) and term not in seen:
+            seen.add(term)
+            stack.extend(term.children())
+    return found

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+import torch
+
+from longway.cli import main
+
+torch.set_num_threads(1)
+OUTSIDE_DATA = os.environ.get("LONGWAY_DATA")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_data(monkeypatch, tmp_path_factory):
+    monkeypatch.delenv("LONGWAY_DATA", raising=False)
+    monkeypatch.setenv("LONGWAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def outside():
+    """The path of other people's data under $LONGWAY_DATA, or a skip."""
+
+    def find(name):
+        if not OUTSIDE_DATA or not os.path.exists(path := os.path.join(OUTSIDE_DATA, name)):
+            pytest.skip(f"{name} is outside data, and is not under $LONGWAY_DATA")
+        return os.path.abspath(path)
+
+    return find
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and returns its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(name, content):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
