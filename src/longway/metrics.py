@@ -1,0 +1,87 @@
+"""Metrics as plain functions of sequences, NumPy arrays or tensors. Every result is in 0..1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longway.errors import DataError
+
+__all__ = ["accuracy", "collapse", "confusion", "ece", "macro_f1", "weighted_f1"]
+
+
+def _pair(first: Any, second: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    one, other = (np.asarray(x.tolist() if hasattr(x, "detach") else x) for x in (first, second))
+    if one.shape != other.shape:
+        raise DataError(f"the two arguments differ in shape: {one.shape} and {other.shape}.")
+    if not one.size:
+        raise DataError("a metric needs at least one example.")
+    return one.ravel(), other.ravel()
+
+
+def accuracy(true: Any, predicted: Any) -> float:
+    """The share of positions where `predicted` equals `true`."""
+    true, predicted = _pair(true, predicted)
+    return float(np.mean(true == predicted))
+
+
+def confusion(true: Any, predicted: Any, *, values: Any = None) -> NDArray[np.int64]:
+    """Counts, with a row per true value and a column per predicted value.
+
+    Both follow `values`, which defaults to the values that occur, sorted.
+    """
+    true, predicted = _pair(true, predicted)
+    occurring, codes = np.unique(np.concatenate([true, predicted]), return_inverse=True)
+    order = {value: i for i, value in enumerate(occurring.tolist() if values is None else values)}
+    if missing := [value for value in occurring.tolist() if value not in order]:
+        raise DataError(f"{missing[0]!r} occurs, but is not among the values.")
+    codes = np.array([order[value] for value in occurring.tolist()])[codes]
+    cells = codes[: len(true)] * len(order) + codes[len(true) :]
+    return np.bincount(cells, minlength=len(order) ** 2).reshape(len(order), len(order))
+
+
+def _f1(true: Any, predicted: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """The F1 and the size of each class in `true`."""
+    true, predicted = _pair(true, predicted)
+    values, codes = np.unique(np.concatenate([true, predicted]), return_inverse=True)
+    truth, guess = codes[: len(true)], codes[len(true) :]
+    sizes, guesses, hits = (
+        np.bincount(part, minlength=len(values)) for part in (truth, guess, truth[truth == guess])
+    )
+    return (2 * hits / (sizes + guesses))[sizes > 0], sizes[sizes > 0]
+
+
+def macro_f1(true: Any, predicted: Any) -> float:
+    """The mean of 2 TP / (2 TP + FP + FN) over the classes that occur in `true`."""
+    return float(_f1(true, predicted)[0].mean())
+
+
+def weighted_f1(true: Any, predicted: Any) -> float:
+    """As `macro_f1`, with each class weighted by how often it occurs in `true`."""
+    scores, sizes = _f1(true, predicted)
+    return float(np.average(scores, weights=sizes))
+
+
+def collapse(true: Any, predicted: Any) -> float:
+    """1 - (distinct majority predictions) / (distinct true values): 0 unless values merge.
+
+    >>> collapse([0, 1, 2, 3], [0, 0, 2, 2])
+    0.5
+    """
+    counts = confusion(true, predicted)
+    majorities = counts[counts.any(axis=1)].argmax(axis=1)
+    return 1 - len(set(majorities.tolist())) / len(majorities)
+
+
+def ece(confidence: Any, correct: Any, *, bins: int = 10) -> float:
+    """Expected calibration error: Σ_b |B_b| / n · |accuracy(B_b) - confidence(B_b)|.
+
+    Bin b holds the confidences in (b / bins, (b + 1) / bins], and the first also holds 0.
+    """
+    confidence, correct = (array.astype(float) for array in _pair(confidence, correct))
+    if bins < 1 or not np.all((confidence >= 0) & (confidence <= 1)):
+        raise DataError("ece needs at least one bin, and confidences in 0..1.")
+    index = np.searchsorted(np.arange(1, bins) / bins, confidence)
+    return float(np.abs(np.bincount(index, weights=correct - confidence)).sum() / len(index))
