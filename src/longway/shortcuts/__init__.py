@@ -1,0 +1,19 @@
+"""Counting reasoning shortcuts, showing them, and finding the cheapest fix. No torch."""
+
+from longway.shortcuts.auditing import Audit, audit
+from longway.shortcuts.comparing import compare
+from longway.shortcuts.fixes import Fix, plan_collection, plan_rules
+from longway.shortcuts.naming import Shortcut
+from longway.shortcuts.planning import Plan, plan
+
+__all__ = [
+    "Audit",
+    "Fix",
+    "Plan",
+    "Shortcut",
+    "audit",
+    "compare",
+    "plan",
+    "plan_collection",
+    "plan_rules",
+]

@@ -1,0 +1,294 @@
+"""The audit: do these rules and this data admit reasoning shortcuts?"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Unpack
+
+from longway import integers
+from longway.errors import listing
+from longway.knowledge.variables import Value, show
+from longway.shortcuts import evidence, naming
+from longway.shortcuts.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.counts import Count
+from longway.shortcuts.naming import Shortcut
+from longway.shortcuts.problem import Moves, Space, Unit
+from longway.shortcuts.question import Extractor, Options, Question, Task, as_knowledge, pose
+from longway.tables.values import spell
+from longway.text import Readable, section, wrapped
+
+_EXAMPLES, _CANDIDATES = 3, 12
+_MOST_UNSEEN = 1000
+_MOST_LINES = 24
+
+
+@dataclass(frozen=True)
+class ValueStatus:
+    """What the optima make of one value of a concept, or of a type whose encoder is shared."""
+
+    name: str
+    value: Value
+    status: Literal["pinned", "confusable", "unseen"]
+    confused_with: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Readable):
+    """The result of `audit`. docs/audit.md says what is counted."""
+
+    optima: int | None
+    """The intended map included. None if not computed, or above 10^5 digits."""
+    log10_optima: float | None
+    exact: bool
+    lower_bound: int | None
+    upper_bound: int | None
+    """The bounds are given when the count is not exact. None is above 10^5 digits."""
+    shortcut_free: bool | None
+    """Under `assumptions`. None when undecided."""
+    support: Literal["given", "assumed"]
+    extractor: Extractor
+    encoders: tuple[Mapping[str, Any], ...]
+    unseen: tuple[Mapping[str, Value], ...]
+    """Joint values that no row shows: the first 1,000 of `unseen_count`."""
+    unseen_count: int
+    examples: tuple[Shortcut, ...]
+    values: tuple[ValueStatus, ...]
+    """Empty if the search for them was stopped."""
+    assumptions: tuple[str, ...]
+    left_out: int
+    """The support rows that contradict the rules."""
+    left_out_examples: tuple[str, ...]
+    stopped: str | None
+    """Why the search ended early, if it did."""
+    question: Question = field(compare=False)
+
+    @property
+    def passes(self) -> bool:
+        """What `--strict` asks: proved shortcut-free, with no value unseen."""
+        return bool(self.shortcut_free) and not self.unseen_count
+
+    def shortcuts(self) -> Iterator[Shortcut]:
+        """Every shortcut, lazily and with no time limit."""
+        moves = self.question.space(Clock(None)).shortcuts()
+        return (naming.shortcut_named(self.question.problem, found) for found in moves)
+
+    def check_map(self, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> evidence.MapCheck:
+        """Whether a map, such as `{"digit": {0: 5, 6: 1}}`, is an optimum. Other values stay."""
+        return evidence.check_map(self.question.space(Clock(None)), maps)
+
+    def transfer(
+        self, other: Task, *, time_limit: float | None = DEFAULT_SECONDS
+    ) -> evidence.Transfer:
+        """Whether some shortcut gives a wrong label under other rules on the same concepts."""
+        rules = evidence.aligned(self.question.problem.knowledge, as_knowledge(other))
+        rules.require_models()
+        try:
+            return evidence.transfer(self.question.space(Clock(time_limit)), rules)
+        except STOPS:
+            return evidence.Transfer(rules.source, harmful=None)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data. Counts are decimal strings."""
+        result = {key: value for key, value in vars(self).items() if key != "question"}
+        for key in ("optima", "lower_bound", "upper_bound", "unseen_count"):
+            result[key] = None if result[key] is None else integers.digits(result[key])
+        return result | {
+            "log10_optima": None if self.log10_optima == math.inf else self.log10_optima,
+            "examples": [example.to_json() for example in self.examples],
+            "values": [dict(vars(status)) for status in self.values],
+        }
+
+    @property
+    def count(self) -> str:
+        """The number of optima, or its bounds, for people."""
+        if self.log10_optima is not None:
+            return str(Count(self.log10_optima, self.optima))
+        upper = (
+            "" if self.upper_bound is None else f" and at most {integers.brief(self.upper_bound)}"
+        )
+        return f"at least {integers.brief(self.lower_bound or 1)}{upper}"
+
+    @property
+    def verdict(self) -> str:
+        """One sentence."""
+        count = f"{self.count} {'optimum' if self.optima == 1 else 'optima'}"
+        if self.shortcut_free is None:
+            cause = self.stopped or "no map is a shortcut, but some vectors admit several labels"
+            return f"Undecided ({cause}): {count}."
+        if not self.shortcut_free:
+            bound = "" if self.exact else f" (a bound: {self.stopped})"
+            return f"Shortcuts exist: {count}, the intended map included{bound}."
+        scope = " on the values seen" if self.unseen_count else ""
+        if self.support == "assumed":
+            premise = "if the data has every assumed combination"
+            return f"Conditional: no shortcut{scope} {premise} ({count})."
+        return f"Shortcut-free{scope}: {count}."
+
+    def __str__(self) -> str:
+        unseen = [spell(unit, 24) for unit in self.unseen[:10]]
+        more = (
+            f" and {integers.brief(self.unseen_count - 10)} more" if self.unseen_count > 10 else ""
+        )
+        lines = [
+            *wrapped([self.verdict]),
+            *section("Assumptions", wrapped(self.assumptions)),
+            *section("Rows left out", self.left_out_examples[:5]),
+            *section(
+                "Never seen, so never taught", wrapped(["; ".join(unseen) + more] if unseen else [])
+            ),
+        ]
+        for number, example in enumerate(self.examples, 1):
+            lines += section(f"Shortcut {number}", [str(example)])
+        statuses = wrapped(_describe(self.values)) if self.examples else []
+        return "\n".join(lines + section("Values", statuses))
+
+
+def _describe(statuses: Sequence[ValueStatus]) -> list[str]:
+    lines = []
+    for name, group in itertools.groupby(statuses, lambda status: status.name):
+        members = list(group)
+        if pinned := [show(status.value) for status in members if status.status == "pinned"]:
+            lines.append(f"{name}: {listing(pinned)} pinned")
+        for status in members:
+            if status.confused_with:
+                others = listing([show(value) for value in status.confused_with])
+                lines.append(f"{name}: {show(status.value)} can be read as {others}")
+    hidden = len(lines) - _MOST_LINES
+    return lines[:_MOST_LINES] + [f"... and {hidden:,} more lines, which --json gives"] * (
+        hidden > 0
+    )
+
+
+def audit(
+    knowledge: Task,
+    *,
+    count_unseen: bool = False,
+    time_limit: float | None = DEFAULT_SECONDS,
+    **options: Unpack[Options],
+) -> Audit:
+    """Count the maps from true to predicted concepts that get every label right.
+
+    At `time_limit` (seconds, or None) or on Ctrl-C, the result holds what is known by then.
+
+    Args:
+        count_unseen: multiply in the free choices for values that the support never shows.
+        options: `support`, `data`, `extractor`, `annotated`, `annotated_rows`,
+            `annotated_concepts`, `reconstruction`, `without` and `contradictions`.
+    """
+    clock = Clock(time_limit)
+    return answer(pose(knowledge, options), clock, count_unseen=count_unseen)
+
+
+def answer(
+    question: Question, clock: Clock, *, count_unseen: bool = False, details: bool = True
+) -> Audit:
+    """The verdict first, then the evidence, then the count: each is of use without the next."""
+    problem = question.problem
+    space: Space | None = None
+    found: list[Moves] = []
+    statuses: tuple[ValueStatus, ...] = ()
+    count = stopped = None
+    decided = False
+    try:
+        space = question.space(clock)
+        clock.check()
+        shortcuts = space.shortcuts()
+        found += itertools.islice(shortcuts, 1)
+        decided = True
+        if not found and question.extractor != "permuted":
+            count = Count.of(1)
+        if details:
+            with clock.share(0.1):
+                found.extend(itertools.islice(shortcuts, _CANDIDATES))
+            with clock.share(0.4):
+                statuses = _statuses(space)
+        count = count or space.count()
+    except STOPS as stop:
+        stopped = why_stopped(stop)
+    unseen, unseen_count, free = _unseen(space) if space else ((), 0, Count.of(1))
+    factor = free if count_unseen else Count.of(1)
+    lower = upper = None
+    if count is None:
+        lower = Count.product(
+            [Count.of(max(space.at_least if space else 1, 1 + len(found))), factor]
+        ).value
+        upper = Count.product([space.at_most(), factor]).value if space else None
+    else:
+        count = Count.product([count, factor])
+    return Audit(
+        optima=count.value if count else None,
+        log10_optima=count.log10 if count else None,
+        exact=count is not None,
+        lower_bound=lower,
+        upper_bound=upper,
+        shortcut_free=False if found else True if decided and question.deterministic else None,
+        support="given" if question.given else "assumed",
+        extractor=question.extractor,
+        encoders=tuple(
+            {
+                "name": encoder.name,
+                "inputs": {
+                    i.name: [problem.knowledge.slots[s].name for s in i.slots]
+                    for i in encoder.inputs
+                },
+            }
+            for encoder in problem.encoders
+        ),
+        unseen=unseen,
+        unseen_count=unseen_count,
+        examples=tuple(naming.shortcut_named(problem, moves) for moves in _differing(found)),
+        values=statuses,
+        assumptions=question.assumptions(),
+        left_out=sum(support.left_out for support in problem.supports),
+        left_out_examples=problem.supports[0].left_out_examples,
+        stopped=stopped,
+        question=question,
+    )
+
+
+def _differing(found: Sequence[Moves]) -> list[Moves]:
+    """A few maps, each as unlike those before it as can be."""
+    chosen, rest = list(found[:1]), list(found[1:])
+    while rest and len(chosen) < _EXAMPLES:
+        index = max(
+            range(len(rest)), key=lambda i: min(len(rest[i].items() ^ c.items()) for c in chosen)
+        )
+        chosen.append(rest.pop(index))
+    return chosen
+
+
+def _unseen(space: Space) -> tuple[tuple[Mapping[str, Value], ...], int, Count]:
+    """Some of the unseen units, their number, and the number of ways to map them."""
+    problem = space.problem
+    missing = [problem.joint_size(e) - space.seen(e) for e in range(len(problem.encoders))]
+    units = (
+        Unit(e, joint) for e, number in enumerate(missing) if number for joint in space.unseen(e)
+    )
+    named = tuple(naming.unit_named(space, unit) for unit in itertools.islice(units, _MOST_UNSEEN))
+    free = Count.product(
+        Count.power(problem.image_size(e), number) for e, number in enumerate(missing)
+    )
+    return named, sum(missing), free
+
+
+def _statuses(space: Space) -> tuple[ValueStatus, ...]:
+    problem, confusions, statuses = space.problem, space.confusions(), []
+    for index, encoder in enumerate(problem.encoders):
+        outputs = zip(
+            naming.output_names(problem, index),
+            encoder.domains,
+            encoder.inputs[0].slots,
+            strict=True,
+        )
+        for output, (name, domain, slot) in enumerate(outputs):
+            for position, value in enumerate(
+                domain.values if slot not in problem.knowledge.given_slots else ()
+            ):
+                predicted = confusions.get((index, output, position))
+                others = tuple(domain.values[p] for p in sorted(predicted or ()) if p != position)
+                status = "unseen" if predicted is None else "confusable" if others else "pinned"
+                statuses.append(ValueStatus(name, value, status, others))  # type: ignore[arg-type]
+    return tuple(statuses)

@@ -1,0 +1,81 @@
+"""The paper's Table 1 for the user's task: the optima under each mitigation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from longway.shortcuts.auditing import Audit, answer
+from longway.shortcuts.clock import DEFAULT_SECONDS, Clock
+from longway.shortcuts.planning import make_plan, pricing
+from longway.shortcuts.question import Extractor, Options, Task, as_knowledge, as_list, opened, pose
+from longway.tables.values import spell
+from longway.text import Readable, grid, section, wrapped
+
+_EXTRACTORS: tuple[Extractor, ...] = ("entangled", "disentangled", "declared")
+_MOST_RULES = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Readable):
+    """An audit for each mitigation and extractor."""
+
+    audits: dict[str, dict[str, Audit]]
+    notes: tuple[str, ...]
+
+    def to_json(self) -> list[dict[str, Any]]:
+        keys = ("extractor", "optima", "log10_optima", "exact", "lower_bound", "shortcut_free")
+        cells = (
+            (name, audit.to_json()) for name, row in self.audits.items() for audit in row.values()
+        )
+        return [{"mitigation": name} | {key: cell[key] for key in keys} for name, cell in cells]
+
+    def __str__(self) -> str:
+        rows = [
+            [name, *(audit.count.partition(" and ")[0] for audit in row.values())]
+            for name, row in self.audits.items()
+        ]
+        return "\n".join(
+            [grid([["optima", *_EXTRACTORS], *rows]), *section("Notes", wrapped(self.notes))]
+        )
+
+
+def compare(
+    knowledge: Task, *, time_limit: float | None = DEFAULT_SECONDS, **options: Unpack[Options]
+) -> Comparison:
+    """Count the optima with concept supervision (C), reconstruction (R), and each rule left out.
+
+    C is the given annotations, or else the plan. The columns show disentanglement, and the rows
+    without a rule what multi-task learning gains from it.
+    """
+    clock, task = Clock(time_limit), as_knowledge(knowledge)
+    annotated = opened(task, options) | {"extractor": "declared", "reconstruction": False}
+    plain = annotated | {"annotated": None, "annotated_rows": None, "annotated_concepts": None}
+    question, supervision = pose(task, annotated), "the given annotations"
+    if not options.get("annotated") and options.get("annotated_rows") is None:
+        units = make_plan(question, Clock(max(0, clock.left / 4)), pricing(question.problem, {}))[
+            0
+        ].annotate
+        annotated |= {"annotated": units}
+        supervision = (
+            f"the plan for the declared encoders ({'; '.join(map(spell, units[:8])) or 'nothing'})"
+        )
+    rows: dict[str, Any] = {"none": plain, "C": annotated}
+    rows |= {"R": plain | {"reconstruction": True}, "C + R": annotated | {"reconstruction": True}}
+    rules = list(question.problem.knowledge.rules)
+    for rule in rules if 1 < len(rules) <= _MOST_RULES else ():
+        rows[f"without {rule}"] = plain | {"without": [*as_list(options.get("without")), rule]}
+    audits: dict[str, dict[str, Audit]] = {name: {} for name in rows}
+    cells = [(name, extractor) for name in rows for extractor in _EXTRACTORS]
+    for done, (name, extractor) in enumerate(cells):
+        share = Clock(max(0, clock.left / min(3, len(cells) - done)))
+        audit = audits[name][extractor] = answer(
+            pose(task, rows[name] | {"extractor": extractor}), share, details=False
+        )
+        if audit.stopped == "interrupted":
+            clock.restart(0)
+    notes = (
+        f"C is concept supervision with {supervision}. R is reconstruction.",
+        *question.assumptions()[:2],
+    )
+    return Comparison(audits, notes)

@@ -1,0 +1,231 @@
+"""Questions about single maps: is this one an optimum, and does any do harm under other rules?"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from longway.errors import LongwayError, TaskError, listing
+from longway.knowledge import Knowledge
+from longway.knowledge.compiler import compile_in_order
+from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.variables import Value
+from longway.shortcuts import naming
+from longway.shortcuts.clock import STOPS
+from longway.shortcuts.factored import Factored
+from longway.shortcuts.naming import Shortcut
+from longway.shortcuts.problem import Moves, Problem, Space
+from longway.shortcuts.rowwise import Rowwise
+from longway.tables.values import named, spell
+from longway.text import Readable, section
+
+_CASES = 3
+Named = Mapping[str, Value]
+Case = tuple[Moves, dict[int, int]]
+"""A map, and a model of the other task that it gets wrong, by that task's slots."""
+
+
+@dataclass(frozen=True, repr=False)
+class MapCheck(Readable):
+    """Whether a map is an optimum and, if it is not, a row that breaks it."""
+
+    optimum: bool
+    reason: str | None = None
+    """`label`, `annotation` or `reconstruction`."""
+    row: Named | None = None
+    predicted: Named | None = None
+    other_row: Named | None = None
+    """Under reconstruction, a row with the same prediction."""
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __str__(self) -> str:
+        if self.row is None or self.predicted is None:
+            return "The map is an optimum."
+        cause = {
+            "label": "which the rules do not allow for that row",
+            "annotation": "against an annotation",
+            "reconstruction": f"and so is {spell(self.other_row or {})}",
+        }[str(self.reason)]
+        reading = f"{spell(self.row)} is read as {spell(self.predicted)}"
+        return f"The map is not an optimum: {reading}, {cause}."
+
+
+def check_map(space: Space, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> MapCheck:
+    knowledge, moves = space.problem.knowledge, naming.moves_of(space.problem, maps)
+    if (breach := space.breach(moves)) is None:
+        return MapCheck(optimum=True)
+    image = naming.predicted(space.problem, moves, breach.row)
+    other = named(knowledge, breach.other) if breach.other else None
+    return MapCheck(
+        False, breach.kind, named(knowledge, breach.row), named(knowledge, image), other
+    )
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A row of the other task, and what a shortcut makes of it."""
+
+    shortcut: Shortcut
+    row: Named
+    """True concepts, and givens."""
+    label: Named
+    predicted: Named
+    predicted_label: Named | None
+    """None if the predicted concepts admit no label."""
+
+    def __str__(self) -> str:
+        wrong = (
+            "breaks the rules"
+            if self.predicted_label is None
+            else f"gives {spell(self.predicted_label)}"
+        )
+        truth = spell(self.row, 24) + (f", so {spell(self.label)}" if self.label else "")
+        return f"truth:   {truth}\nread as: {spell(self.predicted, 24)}, which {wrong}"
+
+
+@dataclass(frozen=True, repr=False)
+class Transfer(Readable):
+    """Whether some shortcut gives a wrong label under other rules, on values that are seen."""
+
+    task: str
+    harmful: bool | None
+    """None if the search was stopped."""
+    cases: tuple[Mistake, ...] = ()
+    """A few, each for another true label."""
+
+    def to_json(self) -> dict[str, Any]:
+        cases = [vars(case) | {"shortcut": case.shortcut.to_json()} for case in self.cases]
+        return vars(self) | {"cases": cases}
+
+    def __str__(self) -> str:
+        finding = {
+            None: "undecided, as the search was stopped",
+            False: "no optimum gives a wrong label on the values seen",
+            True: "a shortcut gives a wrong label",
+        }[self.harmful]
+        cases = (
+            line
+            for i, case in enumerate(self.cases, 1)
+            for line in section(f"Case {i}", [str(case)])
+        )
+        return "\n".join([f"Transfer to {self.task}: {finding}.", *cases])
+
+
+def aligned(knowledge: Knowledge, other: Knowledge) -> Knowledge:
+    """`other`, which must have the same concepts, with those in the order of `knowledge`."""
+    mine, theirs = (
+        {n: (v.domain, v.shape) for n, v in k.concepts.items()} for k in (knowledge, other)
+    )
+    if different := [name for name in mine | theirs if mine.get(name) != theirs.get(name)]:
+        raise TaskError(
+            f"{other.source} must have the same concepts, with the same values, as "
+            f"{knowledge.source}. They differ in {listing(different)}."
+        )
+    if list(mine) == list(theirs):
+        return other
+    concepts = {name: other.tables["concepts"][name] for name in mine}
+    return Knowledge.from_tables(other.tables | {"concepts": concepts}, other.source)
+
+
+def transfer(space: Space, other: Knowledge) -> Transfer:
+    if not isinstance(space, Factored | Rowwise):
+        raise LongwayError("--transfer does not take --extractor permuted.")
+    mistakes: list[Mistake] = []
+    try:
+        if next(space.shortcuts(), None) is not None:
+            cases = (
+                _rowwise_cases(space, other)
+                if isinstance(space, Rowwise)
+                else _factored_cases(space, other)
+            )
+            for case in itertools.islice(cases, _CASES):
+                mistakes.append(_mistake(space.problem, other, *case))
+                space.clock.restart(
+                    min(space.clock.left, 1)
+                )  # the answer is known: the rest is a bonus
+    except STOPS:
+        return Transfer(other.source, bool(mistakes) or None, tuple(mistakes))
+    return Transfer(other.source, bool(mistakes), tuple(mistakes))
+
+
+def _mistake(problem: Problem, other: Knowledge, moves: Moves, model: dict[int, int]) -> Mistake:
+    concepts, observed = len(other.concept_slots), len(other.concept_slots) + len(other.given_slots)
+    row = [model[slot] for slot in range(len(other.slots))]
+    givens = {unit.joint[concepts:] for unit in moves}  # which only an entangled map sees
+    images = (naming.predicted(problem, moves, [*row[:concepts], *own]) for own in sorted(givens))
+    image = next(i for i in images if other.diagram.fix(dict(enumerate(i + row[concepts:]))).empty)
+    labels = other.diagram.fix(dict(enumerate(image + row[concepts:observed])))
+    blank = [UNKNOWN] * observed
+    wrong = (
+        None
+        if labels.empty
+        else named(other, blank + [p for _, p in sorted(labels.first().items())])
+    )
+    truth, label = named(other, row[:observed]), named(other, blank + row[observed:])
+    shortcut = naming.shortcut_named(problem, moves)
+    return Mistake(shortcut, truth, label, named(other, image), wrong)
+
+
+def _rowwise_cases(space: Rowwise, other: Knowledge) -> Iterator[Case]:
+    concepts, reordered = len(space.order), iter(space.order)
+    order = [next(reordered) if slot < concepts else slot for slot in other.diagram.variables]
+    models = compile_in_order(
+        other.condition, {slot: len(other.slots[slot].domain) for slot in order}
+    )
+    contexts = models.project(other.given_slots + other.label_slots)
+    shown = set()
+    for group in (group for group in space.groups() if group.candidates.count > 1):
+        for path in contexts:
+            space.clock.check()
+            context = dict(zip(contexts.variables, path, strict=True))
+            if (label := tuple(context[slot] for slot in other.label_slots)) in shown:
+                continue
+            fitting = models.fix(context)
+            rows, wrong = group.rows & fitting, group.candidates - fitting
+            if not rows.empty and not wrong.empty:
+                shown.add(label)
+                row = next(iter(rows))
+                image = min(itertools.islice(wrong, 100), key=partial(_distance, row))
+                yield (
+                    space.move(group, row, image),
+                    dict(zip(space.order, row, strict=True)) | context,
+                )
+
+
+def _distance(one: Sequence[int], other: Sequence[int]) -> int:
+    return sum(a != b for a, b in zip(one, other, strict=True))
+
+
+def _factored_cases(space: Factored, other: Knowledge) -> Iterator[Case]:
+    """One query for an optimum, a model of the other task, and its image outside that task."""
+    search, unknowns, models = space.new_search(), space.unknowns, other.diagram
+    concepts, sizes = len(other.concept_slots), [len(slot.domain) for slot in other.slots]
+    truth = [search.fresh(size) for size in sizes]
+    image = [search.fresh(size) for size in sizes[:concepts]] + truth[concepts:]
+    for start, size in zip(truth, sizes, strict=True):
+        search.exactly_one(range(start, start + size))
+    for index, encoder in enumerate(space.problem.encoders):
+        units = [unit for unit in unknowns.first if unit.encoder == index]
+        for item in encoder.inputs:
+            first = search.fresh(len(units))
+            search.clause(range(first, first + len(units)))
+            for shown, unit in enumerate(units, first):
+                for slot, position, variable in zip(
+                    item.slots, unit.joint, unknowns.of(unit), strict=True
+                ):
+                    if slot < concepts:
+                        search.clause([-shown, truth[slot] + position])
+                        for p in range(sizes[slot]):
+                            search.clause([-shown, -(search.starts[variable] + p), image[slot] + p])
+    search.accept(models, [truth[slot] for slot in models.variables])
+    search.reject(models, [image[slot] for slot in models.variables])
+    search.prefer(unknowns.own)
+    while (found := search.find()) is not None:
+        model = dict(enumerate(map(search.value, truth, sizes)))
+        yield unknowns.moves(found), model
+        search.clause(-(truth[slot] + model[slot]) for slot in other.label_slots)

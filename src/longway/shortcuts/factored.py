@@ -1,0 +1,262 @@
+"""The optima where each encoder has its own map, as the solutions of a constraint problem."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from longway.errors import LimitError
+from longway.knowledge import terms
+from longway.knowledge.diagram import Diagram
+from longway.knowledge.variables import Input
+from longway.shortcuts.branching import Branching
+from longway.shortcuts.clock import Clock
+from longway.shortcuts.counter import Counter
+from longway.shortcuts.counts import Count
+from longway.shortcuts.obligations import Distinctness, Obligation, RowTable, row_tables
+from longway.shortcuts.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.relations import Constraint, Relations, bits, mask_of
+from longway.shortcuts.solver import Search
+from longway.shortcuts.support import Support
+from longway.shortcuts.sweep import Sweep
+from longway.shortcuts.unknowns import Unknowns
+
+_DISTINCT_ROWS = 20_000
+_EAGER_WORK, _LIGHT_CELLS, _COUNTED_CELLS = 60_000, 20_000, 3_000_000
+_FEW_BRANCHES = 100
+_SWEEP_BUDGET = {True: 10_000, False: 200_000}  # by whether the support is given
+
+
+class Factored(Space):
+    """Three ways to the count, of which the cheapest that applies is used.
+
+    1. Where no encoder is shared, a sweep often gives all optima as one diagram.
+    2. Where the rows can be listed, `Counter` splits their constraints into components.
+    3. Otherwise `Branching` walks the optima with the solver.
+    """
+
+    def __init__(self, problem: Problem, clock: Clock, relations: Relations | None = None) -> None:
+        super().__init__(problem, clock)
+        self.unknowns, self._relations = Unknowns(problem), relations or Relations()
+        self._counter = Counter(self.unknowns.kinds, clock)
+        self._feasible = self.unknowns.domains
+        self._seen = [0] * len(problem.encoders)
+        for unit in self.unknowns.first:
+            self._seen[unit.encoder] += 1
+
+    def seen(self, encoder: int) -> int:
+        return self._seen[encoder]
+
+    def unseen(self, encoder: int) -> Iterator[Joint]:
+        return (
+            j for j in self.problem.joints(encoder) if Unit(encoder, j) not in self.unknowns.first
+        )
+
+    def input_showing(self, unit: Unit) -> Input:
+        return self.unknowns.inputs.get(unit) or super().input_showing(unit)
+
+    def at_most(self) -> Count:
+        return Count.product(Count.of(mask.bit_count()) for mask in self._feasible)
+
+    # What an optimum must satisfy
+
+    @cached_property
+    def _obligations(self) -> list[RowTable | Distinctness | Sweep]:
+        return [item for support in self.problem.supports for item in self._oblige(support)]
+
+    def _oblige(self, support: Support) -> list[RowTable | Distinctness | Sweep]:
+        tables = row_tables(support, self.unknowns, self._relations, self.clock)
+        if tables is not None and not self.problem.reconstruction:
+            return [*tables]
+        knowledge = support.knowledge
+        rows = support.listed(knowledge.concept_slots + knowledge.given_slots, _DISTINCT_ROWS)
+        if tables is not None and rows is not None:
+            return [*tables, Distinctness(support, rows, self.unknowns, self._relations)]
+        return [Sweep(support, self.unknowns, self._relations, self.clock)]
+
+    @cached_property
+    def diagram(self) -> Diagram | None:
+        """All optima, over the variables, if a short sweep finds them."""
+        problem, support = self.problem, self.problem.supports[0]
+        shared = any(len(encoder.inputs) > 1 for encoder in problem.encoders)
+        large = support.rows is not None and support.rows.size > _LIGHT_CELLS
+        if shared or large or len(problem.supports) > 1 or len(problem.encoders) == 1:
+            return None
+        budget = _SWEEP_BUDGET[support.given] + 100 * len(self.unknowns.sizes)
+        with contextlib.suppress(LimitError):
+            return Sweep(support, self.unknowns, self._relations, self.clock).optima(budget)
+        return None
+
+    @cached_property
+    def _constraints(self) -> list[Constraint] | None:
+        """Every constraint, if they can be listed."""
+        listed = [item for item in self._obligations if not isinstance(item, Sweep)]
+        if len(listed) == len(self._obligations) and self._cells <= _COUNTED_CELLS:
+            with contextlib.suppress(LimitError):
+                return [
+                    constraint for item in listed for constraint in item.constraints(self.clock)
+                ]
+        return None
+
+    @cached_property
+    def _cells(self) -> float:
+        sizes = (
+            math.inf if isinstance(o, Sweep) else o.cells.size if isinstance(o, RowTable) else 0
+            for o in self._obligations
+        )
+        return sum(sizes)
+
+    def new_search(self) -> Search:
+        unknowns = self.unknowns
+        eager: list[Constraint] = []
+        lazy: list[Obligation] = []
+        if self.diagram is not None:
+            eager.append((self._relations.intern(self.diagram), self.diagram.variables))
+        for item in self._obligations if self.diagram is None else ():
+            if (
+                isinstance(item, RowTable)
+                and len(item.cells) * item.target.diagram.edges <= _EAGER_WORK
+            ):
+                eager += item.constraints(self.clock)
+            else:
+                lazy.append(item)
+        search = Search(unknowns.sizes, unknowns.domains, lazy, self.clock)
+        for constraint in eager:
+            search.require(constraint)
+        return search
+
+    @cached_property
+    def _search(self) -> Search:
+        return self.new_search()
+
+    @cached_property
+    def _changes(self) -> list[int]:
+        """Assumptions that ask for a map that changes a row."""
+        intended = self.unknowns.intended
+        return (
+            [self._search.any_of(-x for x in self._search.literals(intended))] if intended else []
+        )
+
+    # Queries
+
+    def shortcuts(self) -> Iterator[Moves]:
+        if not all(self.unknowns.domains):
+            return
+        search, count = self._search, 1
+        switch = search.fresh()
+        while True:
+            search.prefer(self.unknowns.intended or self.unknowns.own)
+            if (found := search.find([*self._changes, switch])) is None:
+                return
+            self.at_least = max(self.at_least, count := count + 1)
+            search.clause([-switch, *(-literal for literal in search.literals(found))])
+            yield self.unknowns.moves(found)
+
+    def changing(self, units: Collection[Unit]) -> int:
+        """For `rival`: a demand that one of `units` be changed."""
+        return self._search.any_of(-literal for literal in self._unchanged(units))
+
+    def _unchanged(self, units: Collection[Unit]) -> list[int]:
+        unknowns = self.unknowns
+        return [
+            self._search.starts[v] + unknowns.own[v] for unit in units for v in unknowns.of(unit)
+        ]
+
+    def rival(self, pinned: Collection[Unit], demand: int) -> Moves | None:
+        """An optimum that leaves `pinned` unchanged, and meets a demand from `changing`."""
+        self._search.prefer(self.unknowns.own)
+        found = self._search.find([demand, *self._unchanged(pinned)])
+        return None if found is None else self.unknowns.moves(found)
+
+    def free_units(self) -> set[Unit]:
+        """Units that can change by themselves, because no rule reads them."""
+        if self.problem.reconstruction:
+            return set()
+        unknowns, read = self.unknowns, set()
+        for support in self.problem.supports:
+            for slot in terms.levels(support.knowledge.condition).intersection(
+                self.problem.shown_by
+            ):
+                encoder, item = self.problem.shown_by[slot]
+                read.add((encoder, item.slots.index(slot)))
+        triples = zip(unknowns.units, unknowns.outputs, unknowns.domains, strict=True)
+        return {
+            u
+            for u, output, mask in triples
+            if (u.encoder, output) not in read and mask.bit_count() > 1
+        }
+
+    def feasible(self) -> list[int]:
+        """For each variable, the positions that it has in some optimum."""
+        if self._feasible is self.unknowns.domains:
+            self._feasible = self._find_feasible()
+        return self._feasible
+
+    def _find_feasible(self) -> list[int]:
+        domains = self.unknowns.domains
+        if self.diagram is not None:
+            return [mask_of(self.diagram.positions(variable)) for variable in range(len(domains))]
+        masks, search = [0] * len(domains), self._search
+        while True:
+            missing = [
+                list(bits(domain & ~mask)) for domain, mask in zip(domains, masks, strict=True)
+            ]
+            pairs = zip(missing, self.unknowns.own, strict=True)
+            search.prefer([values[0] if values else own for values, own in pairs])
+            wanted = search.any_of(
+                s + p for s, ps in zip(search.starts, missing, strict=True) for p in ps
+            )
+            found = search.find([wanted])
+            search.clause([-wanted])
+            if found is None:
+                return masks
+            masks = [mask | 1 << position for mask, position in zip(masks, found, strict=True)]
+
+    def confusions(self) -> Confusions:
+        found: Confusions = {}
+        for unit, output, mask in zip(
+            self.unknowns.units, self.unknowns.outputs, self.feasible(), strict=True
+        ):
+            found.setdefault((unit.encoder, output, unit.joint[output]), set()).update(bits(mask))
+        return found
+
+    def count(self, pinned: Collection[Unit] = ()) -> Count:
+        domains = list(self._feasible)
+        for variable in (variable for unit in pinned for variable in self.unknowns.of(unit)):
+            domains[variable] &= 1 << self.unknowns.own[variable]
+        if not all(domains):
+            return Count.of(0)
+        if self.diagram is not None:
+            held = {v: set(bits(domains[v])) for unit in pinned for v in self.unknowns.of(unit)}
+            return Count.of((self.diagram.where(held) if held else self.diagram).count)
+        if self._cells > _LIGHT_CELLS or self.problem.reconstruction:
+            with contextlib.suppress(LimitError):
+                return self._branch(domains, _FEW_BRANCHES)
+        if self._constraints is None:
+            return self._branch(domains, math.inf)
+        return Count.of(self._counter.count(self._constraints, domains))
+
+    def _branch(self, domains: list[int], branches: float) -> Count:
+        targets = [item.target for item in self._obligations if not isinstance(item, Distinctness)]
+        only = self._obligations[0] if len(self._obligations) == 1 else None
+        sweep = only if isinstance(only, Sweep) else None
+        branching = Branching(self.unknowns, self._search, targets, sweep, self._relations)
+        try:
+            return Count.of(branching.count(domains, branches))
+        finally:
+            self.at_least = max(self.at_least, branching.found)
+
+    def breach(self, moves: Moves) -> Breach | None:
+        unknowns, assignment = self.unknowns, self.unknowns.assignment(moves)
+        for obligation in self._obligations:
+            for violation in obligation.violations(assignment):
+                return violation.breach(obligation.support)
+        for unit, position, domain in zip(
+            unknowns.units, assignment, unknowns.domains, strict=True
+        ):
+            if not domain >> position & 1:
+                known = dict(zip(unknowns.inputs[unit].slots, unit.joint, strict=True))
+                return Breach("annotation", self.problem.supports[0].containing(known))
+        return None

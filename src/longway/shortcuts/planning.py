@@ -1,0 +1,189 @@
+"""The plan: the cheapest annotations that leave only the intended map."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Unpack
+
+from longway import integers
+from longway.errors import LimitError, LongwayError
+from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.variables import Value
+from longway.shortcuts import annotating, naming
+from longway.shortcuts.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem import Problem, Unit
+from longway.shortcuts.question import Options, Question, Task, as_knowledge, opened, pose
+from longway.shortcuts.suggestions import Readings, Suggestion, suggest_rows
+from longway.tables.annotations import Annotation, parse_pins
+from longway.tables.values import open_table, spell
+from longway.text import Readable, section, wrapped
+
+_MOST_LINES = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Readable):
+    """The result of `plan`. Pass `annotate` to `audit` as `annotated` to check it."""
+
+    annotate: list[dict[str, Value]]
+    """One input that shows each of these."""
+    cost: int | float
+    optimal: bool
+    """Proved: nothing cheaper does as well or, with a budget, nothing within it does better."""
+    complete: bool
+    """Whether it leaves one optimum. A budget, or excluded units, may prevent it."""
+    remaining: int | None
+    """The optima that it leaves. None if not counted, or above 10^5 digits."""
+    lower_bound: int | float
+    """On the cost of a plan with no budget."""
+    support: str
+    assumptions: tuple[str, ...]
+    stopped: str | None = None
+    rows: tuple[tuple[Suggestion, ...], ...] = ()
+    """With `data`: for each unit, where to look for it."""
+
+    def to_json(self) -> dict[str, Any]:
+        remaining = None if self.remaining is None else integers.digits(self.remaining)
+        rows = [[dict(vars(suggestion)) for suggestion in found] for found in self.rows]
+        return vars(self) | {"remaining": remaining, "rows": rows}
+
+    def __str__(self) -> str:
+        left = "an unknown number of" if self.remaining is None else integers.brief(self.remaining)
+        effect = "That leaves one optimum" if self.complete else f"That leaves {left} optima"
+        proof = "proved optimal" if self.optimal else f"not proved optimal: {self.stopped}"
+        title = (
+            f"Annotate {len(self.annotate):,} input(s), at cost {self.cost:g} ({proof}). {effect}."
+        )
+        if not self.annotate and self.complete:
+            title = "No annotation is needed" + (
+                ", if the assumed support holds." if self.support == "assumed" else "."
+            )
+        lines = wrapped([title])
+        for index, unit in enumerate(self.annotate[:_MOST_LINES]):
+            lines.append(f"  one that shows {spell(unit, 24)}")
+            for found in self.rows[index] if self.rows else ():
+                where = f"row {found.row}, {found.input}" + (
+                    f" ({found.file})" if found.file else ""
+                )
+                lines.append(
+                    f"    try {where}: {found.chance:.0%} likely; "
+                    f"fill in {', '.join(found.concepts)}"
+                )
+        if len(self.annotate) > _MOST_LINES:
+            lines.append(f"  ... and {len(self.annotate) - _MOST_LINES:,} more, which --json gives")
+        return "\n".join(lines + section("Assumptions", wrapped(self.assumptions)))
+
+
+def plan(
+    knowledge: Task,
+    *,
+    costs: Mapping[str, float] | None = None,
+    cannot_annotate: Annotation | Iterable[Annotation] = (),
+    budget: float | None = None,
+    readings: Readings | None = None,
+    time_limit: float | None = DEFAULT_SECONDS,
+    **options: Unpack[Options],
+) -> Plan:
+    """Find the cheapest set of inputs to annotate that leaves one optimum, and prove it cheapest.
+
+    Args:
+        costs: by `NAME` or `NAME=VALUE`, where later entries win. The default cost is 1.
+        cannot_annotate: units to do without, named in the same way.
+        budget: the most to spend. If that is too little, the plan leaves the fewest optima.
+        readings: a trained run's `readings`, to suggest typical rows of `data`.
+        options: as for `audit`. With `data`, the plan also says which rows to look at.
+    """
+    clock, task = Clock(time_limit), as_knowledge(knowledge)
+    options = opened(task, options)
+    question = pose(task, options)
+    price = pricing(question.problem, costs or {}, cannot_annotate)
+    result, units = make_plan(question, clock, price, budget)
+    if (data := options.get("data")) is None:
+        return result
+    rows = suggest_rows(question.problem, units[:_MOST_LINES], open_table(task, data), readings)
+    return replace(result, rows=tuple(rows))
+
+
+def refuse_permuted(question: Question) -> None:
+    if question.extractor == "permuted":
+        raise LongwayError(
+            "plan does not take --extractor permuted, which counts the intended map more than "
+            "once. Use disentangled."
+        )
+
+
+def make_plan(
+    question: Question, clock: Clock, price: annotating.Price, budget: float | None = None
+) -> tuple[Plan, list[Unit]]:
+    refuse_permuted(question)
+    allowance = None if budget is None else _amount(budget, "the budget", zero=True)
+    choice, space = annotating.Choice(price), None
+    remaining = stopped = None
+    try:
+        space = question.space(clock)
+        with clock.share(1 if allowance is None else 0.5):
+            annotating.choose(space, choice)
+        if allowance is not None and (
+            not choice.sufficient or choice.cost(choice.units) > allowance
+        ):
+            with clock.share(0.8):
+                annotating.spend(space, choice, allowance)
+        if not choice.optimal:
+            stopped = "the time limit was reached"
+        remaining = 1 if choice.sufficient and price.total else space.count(choice.units).value
+    except STOPS as stop:
+        if isinstance(stop, LimitError) and not choice.sufficient and not choice.optimal:
+            raise
+        stopped = why_stopped(stop)
+        if allowance is not None and choice.cost(choice.units) > allowance:
+            choice.units, choice.sufficient, choice.optimal = [], False, False
+        remaining = 1 if choice.sufficient and price.total else None
+    result = Plan(
+        annotate=[naming.unit_named(space, unit) for unit in choice.units] if space else [],
+        cost=_plain(choice.cost(choice.units)),
+        optimal=choice.optimal,
+        complete=remaining == 1,
+        remaining=remaining,
+        lower_bound=_plain(choice.lower_bound),
+        support="given" if question.given else "assumed",
+        assumptions=question.assumptions(),
+        stopped=stopped,
+    )
+    return result, choice.units
+
+
+def _amount(number: float, what: str, *, zero: bool = False) -> Fraction:
+    if not math.isfinite(number) or number < (0 if zero else 1e-6) or number > 1e12:
+        raise LongwayError(
+            f"{what} must be a number from {0 if zero else 1e-6} to 1e12, not {number}."
+        )
+    return Fraction(str(round(float(number), 6)))
+
+
+def _plain(amount: Fraction) -> int | float:
+    return int(amount) if amount.denominator == 1 else float(amount)
+
+
+def pricing(
+    problem: Problem, costs: Mapping[str, float], forbidden: Annotation | Iterable[Annotation] = ()
+) -> annotating.Price:
+    entries: list[tuple[Annotation, Fraction | None]] = [
+        (name, _amount(cost, f"the cost of {name}")) for name, cost in costs.items()
+    ]
+    entries += [
+        (name, None)
+        for name in ([forbidden] if isinstance(forbidden, str | Mapping) else forbidden)
+    ]
+    rules: list[tuple[int, dict[int, int], Fraction | None]] = []
+    for name, cost in entries:
+        for pin in parse_pins(problem.knowledge, name):
+            encoder, item = problem.shown_by.get(pin[0][0], (0, problem.encoders[0].inputs[0]))
+            if not set(dict(pin)) <= set(item.slots):
+                raise LongwayError(
+                    f"{name!r} is not a unit: no one input shows all of these concepts."
+                )
+            rules.append((encoder, {item.slots.index(s): p for s, p in pin if p != UNKNOWN}, cost))
+    return annotating.Price(rules)

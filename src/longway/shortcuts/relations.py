@@ -1,0 +1,134 @@
+"""Constraints on the variables of a map. A set of values is a bit mask."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from longway.knowledge.diagram import Diagram
+
+
+def bits(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def mask_of(positions: set[int]) -> int:
+    return sum(1 << position for position in positions)
+
+
+class Narrowed(NamedTuple):
+    supported: tuple[int, ...]
+    """For each column, the values that some tuple still has."""
+    relation: Relation | None
+    """What is left to check once the columns have those values, if anything."""
+    columns: tuple[int, ...]
+    """The columns that it is about."""
+
+
+class Relation:
+    """A set of tuples. Many rows share one, so every answer about it is kept."""
+
+    def __init__(self, diagram: Diagram, table: Relations) -> None:
+        self.diagram, self._table = diagram, table
+        self._narrowed: dict[tuple[int, ...], Narrowed | None] = {}
+        self._classes: dict[int, list[int]] = {}
+        self._symmetric: dict[tuple[tuple[int, ...], int, int], bool] = {}
+
+    def narrow(self, domains: tuple[int, ...]) -> Narrowed | None:
+        """The tuples within `domains`, or None if there are none."""
+        if domains not in self._narrowed:
+            self._narrowed[domains] = self._narrow(domains)
+        return self._narrowed[domains]
+
+    def _narrow(self, domains: tuple[int, ...]) -> Narrowed | None:
+        diagram = self.diagram
+        smaller = {
+            i: set(bits(m)) for i, m in enumerate(domains) if m.bit_count() < diagram.sizes[i]
+        }
+        diagram = diagram.where(smaller) if smaller else diagram
+        if diagram.empty:
+            return None
+        supported = [diagram.positions(column) for column in diagram.variables]
+        idle = {
+            column: min(values)
+            for column, (values, layer) in enumerate(zip(supported, diagram.layers, strict=True))
+            if all(len(node) == len(values) and len(set(node.values())) == 1 for node in layer)
+        }
+        columns = tuple(column for column in diagram.variables if column not in idle)
+        rest = self._table.intern(diagram.fix(idle) if idle else diagram) if columns else None
+        return Narrowed(tuple(map(mask_of, supported)), rest, columns)
+
+    def classes(self, column: int) -> list[int]:
+        """A number for each value of a column, equal for values that no tuple tells apart."""
+        if column not in self._classes:
+            edges: list[list[tuple[int, int]]] = [[] for _ in range(self.diagram.sizes[column])]
+            for index, node in enumerate(self.diagram.layers[column]):
+                for value, child in node.items():
+                    if value >= 0:
+                        edges[value].append((index, child))
+            numbers: dict[Hashable, int] = {}
+            self._classes[column] = [numbers.setdefault(tuple(e), len(numbers)) for e in edges]
+        return self._classes[column]
+
+    def symmetric(self, columns: tuple[int, ...], one: int, other: int) -> bool:
+        """Whether swapping two values in all of `columns` at once gives the same tuples."""
+        key = columns, one, other
+        if key not in self._symmetric:
+            self._symmetric[key] = self._same_after(set(columns), {one: other, other: one})
+        return self._symmetric[key]
+
+    def _same_after(self, columns: set[int], swap: dict[int, int]) -> bool:
+        pairs = {(0, 0)}
+        for column, layer in enumerate(self.diagram.layers):
+            rename, following = swap if column in columns else {}, set()
+            for mine, theirs in pairs:
+                for value, child in layer[mine].items():
+                    if rename.get(value, value) not in layer[theirs]:
+                        return False
+                    following.add((child, layer[theirs][rename.get(value, value)]))
+            pairs = following
+        return True
+
+
+Constraint = tuple[Relation, tuple[int, ...]]
+"""A relation, and the variable in each of its columns."""
+
+
+class Relations:
+    """Keeps one `Relation` for each set of tuples."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Relation] = {}
+        self._different: dict[tuple[int, ...], Relation] = {}
+
+    def intern(self, diagram: Diagram) -> Relation:
+        if (key := diagram.key) not in self._known:
+            columns = tuple(range(len(diagram.variables)))
+            self._known[key] = Relation(replace(diagram, variables=columns), self)
+        return self._known[key]
+
+    def some_differ(self, pairs: Sequence[tuple[int, int]], sizes: Sequence[int]) -> Constraint:
+        """The two variables of at least one of `pairs` have different values."""
+        scope = tuple(itertools.chain(*pairs))
+        shape = tuple(sizes[variable] for variable in scope)
+        same, differed = -1, -2
+
+        def expand(level: int, state: int) -> dict[int, int]:
+            values = range(shape[level])
+            if state == differed or level % 2 == 0:
+                return {value: differed if state == differed else value for value in values}
+            last = level == len(shape) - 1
+            return {
+                v: same if v == state else differed for v in values if not (last and v == state)
+            }
+
+        if shape not in self._different:
+            self._different[shape] = self.intern(
+                Diagram.build(range(len(shape)), shape, same, expand)
+            )
+        return self._different[shape], scope

@@ -1,0 +1,366 @@
+"""The optima of one encoder that sees the whole row. Rows are then independent: closed forms."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from longway.errors import LimitError
+from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
+from longway.shortcuts.clock import Clock
+from longway.shortcuts.counts import Count
+from longway.shortcuts.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.tables.annotations import covered
+
+_LISTED = 20_000
+Context = tuple[int, ...]
+"""The positions of the givens and labels."""
+Chosen = dict[tuple[Joint, Joint], Joint]
+"""For some givens and a true vector, its image."""
+
+
+class OverlapError(Exception):
+    """Under reconstruction, groups compete for vectors, so that no closed form applies."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rows that may be mapped to the same vectors. Both are sets of concept vectors."""
+
+    rows: Diagram
+    candidates: Diagram
+    given: Joint
+    """The rows' givens, if the map sees them."""
+    contexts: tuple[Context, ...]
+
+
+class Rowwise(Space):
+    def __init__(self, problem: Problem, clock: Clock) -> None:
+        super().__init__(problem, clock)
+        self._support, self._knowledge = problem.supports[0], problem.knowledge
+        self.slots = problem.encoders[0].inputs[0].slots
+        self._concepts = len(self._knowledge.concept_slots)
+        self._given = self.slots[self._concepts :]
+        self._target = self._support.target(self._knowledge.diagram)
+        self.order = [slot for slot in self._target.variables if slot < self._concepts]
+        self._sizes = [len(self._knowledge.slots[slot].domain) for slot in self.order]
+        self._fitting: dict[Context, Diagram] = {}
+        self._found: list[Group] = []
+        self._pending = self._all_groups()
+        if problem.reconstruction:
+            self._check_separate()
+
+    # Between units and the paths of diagrams
+
+    def unit(self, path: Sequence[int], given: Joint) -> Unit:
+        positions = dict(zip(self.order, path, strict=True))
+        return Unit(0, (*(positions[slot] for slot in self.slots[: self._concepts]), *given))
+
+    def _path(self, joint: Joint) -> tuple[int, ...]:
+        positions = dict(zip(self.slots, joint, strict=True))
+        return tuple(positions[slot] for slot in self.order)
+
+    def group_of(self, unit: Unit) -> Group | None:
+        path, given = self._path(unit.joint), unit.joint[self._concepts :]
+        return next((g for g in self.groups() if g.given == given and path in g.rows), None)
+
+    # Groups
+
+    def groups(self) -> Iterator[Group]:
+        """The groups, found as they are needed, so that a verdict does not wait for them all."""
+        for index in itertools.count():
+            self.clock.check()
+            if index == len(self._found):
+                try:
+                    self._found.append(next(self._pending))
+                except StopIteration:
+                    return
+                except BaseException:  # an interrupted generator cannot go on
+                    self._pending = itertools.islice(self._all_groups(), index, None)
+                    raise
+            yield self._found[index]
+
+    def _all_groups(self) -> Iterator[Group]:
+        rows = self._support.listed(range(len(self._knowledge.slots)), _LISTED)
+        groups: Iterator[Group]
+        if rows is None:
+            groups = (part for group in self._assumed_groups() for part in self._split(group))
+        else:
+            groups = self._listed_groups(
+                self._support.pairs(self._target) if self._support.given else rows
+            )
+        return (
+            self._less_taken(groups) if self.problem.reconstruction and self._annotated else groups
+        )
+
+    @property
+    def _annotated(self) -> bool:
+        return bool(self.problem.pins) or self.problem.annotated_rows is not None
+
+    def _fits(self, contexts: Iterable[Context]) -> Diagram:
+        """The vectors that admit all of `contexts`."""
+        result = None
+        for context in contexts:
+            if context not in self._fitting:
+                self._fitting[context] = self._target.fix(dict(enumerate(context, self._concepts)))
+            result = self._fitting[context] if result is None else result & self._fitting[context]
+        assert result is not None
+        return result
+
+    def _listed_groups(self, pairs: Rows) -> Iterator[Group]:
+        held = covered(self.problem.pins, pairs)[:, : self._concepts]
+        if (annotated := self.problem.annotated_rows) is not None:
+            slots = [slot for slot in self.slots if annotated[0, slot] != UNKNOWN]
+            wanted = {row.tobytes() for row in annotated[:, slots]}
+            matches = [row.tobytes() in wanted for row in pairs[:, slots]]
+            held[np.ix_(np.flatnonzero(matches), np.array(self.problem.annotated_slots))] = True
+        members: dict[bytes, list[int]] = {}
+        for index, joint in enumerate(pairs[:, self.slots]):
+            members.setdefault(joint.tobytes(), []).append(index)
+        alike: dict[tuple[Joint, tuple[Context, ...], Hashable], list[int]] = {}
+        for indices in members.values():
+            row = pairs[indices[0]].tolist()
+            contexts = tuple(sorted(map(tuple, pairs[indices, self._concepts :].tolist())))
+            pinned = tuple((s, row[s]) for s in np.flatnonzero(held[indices].any(axis=0)).tolist())
+            alike.setdefault((tuple(row[s] for s in self._given), contexts, pinned), []).append(
+                indices[0]
+            )
+        for (given, contexts, pinned), indices in alike.items():  # type: ignore[assignment]
+            rows = Diagram.of_rows(self.order, self._sizes, pairs[np.ix_(indices, self.order)])
+            candidates = self._fits(contexts)
+            candidates = candidates.where({s: {p} for s, p in pinned}) if pinned else candidates
+            yield Group(rows, candidates, given, contexts)
+
+    def _assumed_groups(self) -> Iterator[Group]:
+        """Vectors grouped by the contexts that they admit, without listing them."""
+        knowledge = self._knowledge
+        seen = self._support.diagram.project(knowledge.given_slots + knowledge.label_slots)
+        order = [seen.level_of[slot] for slot in sorted(seen.variables)]
+        contexts = (tuple(path[level] for level in order) for path in seen)
+        sighted = len(self._given) == len(knowledge.given_slots)
+        if knowledge.deterministic and sighted and not self._support.gaps:
+            for context in contexts:
+                rows = self._fits([context])
+                yield Group(rows, rows, context[: len(self._given)], (context,))
+            return
+        groups: list[Group] = []
+        for context in contexts:
+            fitting, given = self._fits([context]), context[: len(self._given)]
+            rest, before, groups = fitting, groups, []
+            for group in before:
+                self.clock.check()
+                if group.given != given or (inside := group.rows & fitting).empty:
+                    groups.append(group)
+                    continue
+                groups.append(
+                    Group(inside, group.candidates & fitting, given, (*group.contexts, context))
+                )
+                groups.append(replace(group, rows=group.rows - fitting))
+                rest -= inside
+            groups = [
+                g for g in [*groups, Group(rest, fitting, given, (context,))] if not g.rows.empty
+            ]
+        yield from groups
+
+    def _annotations(self) -> Iterator[tuple[dict[int, int], Collection[int]]]:
+        """Positions that a row may have, each with the slots that are then annotated."""
+        slots = self._knowledge.slots
+        for pin in self.problem.pins:
+            options = (range(len(slots[s].domain)) if p == UNKNOWN else [p] for s, p in pin)
+            for positions in itertools.product(*options):
+                yield dict(zip(dict(pin), positions, strict=True)), dict(pin)
+        for row in [] if (rows := self.problem.annotated_rows) is None else rows.tolist():
+            yield {s: row[s] for s in self.slots if row[s] != UNKNOWN}, self.problem.annotated_slots
+
+    def _split(self, group: Group) -> Iterator[Group]:
+        annotations = list(self._annotations())
+        stack = [(group, 0)]
+        while stack:
+            self.clock.check()
+            group, index = stack.pop()
+            if index == len(annotations) or group.candidates.count == 1:
+                yield group
+                continue
+            match, slots = annotations[index]
+            givens = {s: p for s, p in match.items() if s >= self._concepts}
+            inside = group.rows.where({slot: {position} for slot, position in match.items()})
+            if not any(
+                all(c[s - self._concepts] == p for s, p in givens.items()) for c in group.contexts
+            ):
+                inside = inside.nothing()
+            candidates = group.candidates.where({slot: {match[slot]} for slot in slots})
+            halves = (
+                replace(group, rows=group.rows - inside),
+                replace(group, rows=inside, candidates=candidates),
+            )
+            stack += [(half, index + 1) for half in halves if not half.rows.empty]
+
+    def _less_taken(self, groups: Iterable[Group]) -> Iterator[Group]:
+        """Under reconstruction, a row that must keep its vector denies it to the others."""
+        groups = list(groups)
+        taken: dict[Joint, list[tuple[int, ...]]] = collections.defaultdict(list)
+        for group in groups:
+            taken[group.given] += group.rows if group.candidates.count == 1 else []
+        sets = {
+            given: Diagram.of_rows(
+                self.order, self._sizes, np.array(paths, np.int32).reshape(-1, len(self.order))
+            )
+            for given, paths in taken.items()
+        }
+        for group in groups:
+            movable = group.candidates.count > 1
+            yield (
+                replace(group, candidates=group.candidates - sets[group.given])
+                if movable
+                else group
+            )
+
+    def _check_separate(self) -> None:
+        if len(self._given) < len(self._knowledge.given_slots):
+            raise OverlapError
+        if self._knowledge.deterministic and not self._support.gaps and not self._annotated:
+            return  # the groups are the label classes
+        free: dict[Joint, Diagram] = {}
+        for group in self.groups():
+            unused = free.get(group.given) or Diagram.everything(self.order, self._sizes)
+            if not (group.candidates - unused).empty:
+                raise OverlapError
+            free[group.given] = unused - group.candidates
+
+    # Queries
+
+    @cached_property
+    def _vectors(self) -> Diagram:
+        if (rows := self._support.rows) is None:
+            return self._support.diagram.project(self.slots)
+        sizes = [len(domain) for domain in self.problem.encoders[0].domains]
+        return Diagram.of_rows(self.slots, sizes, rows[:, self.slots])
+
+    def seen(self, encoder: int) -> int:
+        if (rows := self._support.rows) is None:
+            return self._vectors.count
+        return len({joint.tobytes() for joint in rows[:, self.slots]})
+
+    def unseen(self, encoder: int) -> Iterator[Joint]:
+        if (rows := self._support.rows) is not None:
+            seen = set(map(tuple, rows[:, self.slots].tolist()))
+            return (joint for joint in self.problem.joints(0) if joint not in seen)
+        vectors = self._vectors
+        rest = Diagram.everything(vectors.variables, vectors.sizes) - vectors
+        return (tuple(path[vectors.level_of[slot]] for slot in self.slots) for path in rest)
+
+    def move(self, group: Group, row: Sequence[int], image: Sequence[int]) -> Moves:
+        """The simplest optimum that maps `row` to `image`."""
+        one, other = self.unit(row, group.given), self.unit(image, group.given)
+        swap = self.problem.reconstruction and tuple(image) in group.rows
+        return {one: other.joint, other: one.joint} if swap else {one: other.joint}
+
+    def shortcuts(self) -> Iterator[Moves]:
+        """Each shortcut comes with the last row that it changes: later rows keep their vectors."""
+        earlier: list[tuple[Group, Joint]] = []
+        for group in self.groups():
+            for row in group.rows if group.candidates.count > 1 else ():
+                self.at_least = max(self.at_least, group.candidates.count)
+                for image in self._images(group, row, earlier, {}):
+                    if image != row:
+                        yield from self._extend(
+                            [*earlier, (group, row)], {(group.given, row): image}
+                        )
+                earlier.append((group, row))
+
+    def _images(
+        self, group: Group, row: Joint, movable: Sequence[tuple[Group, Joint]], chosen: Chosen
+    ) -> Iterator[Joint]:
+        """Where `row` can go, itself first, if only the `movable` rows may make room."""
+        for image in itertools.chain([row], (i for i in group.candidates if i != row)):
+            self.clock.check()
+            if self.problem.reconstruction:
+                taken = any(given == group.given and i == image for (given, _), i in chosen.items())
+                vacant = image == row or image not in group.rows or (group, image) in movable
+                if taken or not vacant:
+                    continue
+            yield image
+
+    def _extend(self, rows: Sequence[tuple[Group, Joint]], chosen: Chosen) -> Iterator[Moves]:
+        """Every way to map all but the last of `rows`, which is `chosen` already."""
+        stack: list[Iterator[Joint]] = []
+        while True:
+            if len(stack) == len(rows) - 1:
+                moved = (
+                    (given, row, image) for (given, row), image in chosen.items() if image != row
+                )
+                yield {
+                    self.unit(row, given): self.unit(image, given).joint
+                    for given, row, image in moved
+                }
+            else:
+                stack.append(self._images(*rows[len(stack)], rows, chosen))
+            while stack:
+                group, row = rows[len(stack) - 1]
+                chosen.pop((group.given, row), None)
+                if (image := next(stack[-1], None)) is not None:
+                    chosen[group.given, row] = image
+                    break
+                stack.pop()
+            else:
+                return
+
+    def confusions(self) -> Confusions:
+        found: Confusions = {}
+        for group in self.groups():
+            for output, slot in enumerate(self.slots[: self._concepts]):
+                predicted = group.candidates.positions(slot)
+                for position in group.rows.positions(slot):
+                    found.setdefault((0, output, position), set()).update(predicted)
+        return found
+
+    def count(self, pinned: Collection[Unit] = ()) -> Count:
+        held = collections.Counter(id(self.group_of(unit)) for unit in pinned)
+        factors = []
+        for group in self.groups():
+            targets, rows = group.candidates.count, group.rows.count - held[id(group)]
+            if self.problem.reconstruction:
+                factors.append(Count.injections(targets - held[id(group)], rows))
+            else:
+                factors.append(Count.power(targets, rows))
+            self.at_least = max(self.at_least, factors[-1].value or 0)
+        return Count.product(factors)
+
+    def breach(self, moves: Moves) -> Breach | None:
+        images: dict[Joint, Unit] = {}
+        for unit, image in moves.items():
+            if (group := self.group_of(unit)) is None:
+                continue
+            known, path = dict(zip(self.slots, unit.joint, strict=True)), self._path(image)
+            for context in group.contexts:
+                if path not in self._fits([context]):
+                    return Breach(
+                        "label",
+                        self._support.containing(known | dict(enumerate(context, self._concepts))),
+                    )
+            other = images.setdefault(image, unit)
+            if other == unit and Unit(0, image) not in moves and self.group_of(Unit(0, image)):
+                other = Unit(0, image)
+            if self.problem.reconstruction and other != unit:
+                twin = dict(zip(self.slots, other.joint, strict=True))
+                return Breach(
+                    "reconstruction",
+                    self._support.containing(known),
+                    self._support.containing(twin),
+                )
+            if path not in group.candidates:
+                return Breach("annotation", self._support.containing(known))
+        return None
+
+    def listed(self, group: Group) -> list[Unit]:
+        if group.rows.count > 10 * _LISTED:
+            raise LimitError(
+                f"a plan would list {Count.of(group.rows.count)} rows or more. Share an encoder "
+                "among inputs, or give the support."
+            )
+        return [self.unit(row, group.given) for row in group.rows]

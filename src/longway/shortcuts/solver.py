@@ -1,0 +1,132 @@
+"""Finding optima with a SAT solver. A row joins the formula only once a candidate breaks it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from pysat.solvers import Solver
+
+from longway.knowledge.diagram import Diagram
+from longway.shortcuts.clock import Clock
+from longway.shortcuts.obligations import Obligation
+from longway.shortcuts.relations import Constraint
+
+_CONFLICTS_PER_TURN = 2000
+_PAIRWISE = 12
+
+
+class Search:
+    """Literal `starts[variable] + position` says that a variable has that position."""
+
+    def __init__(
+        self, sizes: Sequence[int], domains: Sequence[int], lazy: Sequence[Obligation], clock: Clock
+    ) -> None:
+        self._solver, self._lazy, self._clock = Solver(name="minisat22"), lazy, clock
+        self._top, self._sizes, self._domains = 0, sizes, domains
+        self.starts = [self.fresh(size) for size in sizes]
+        self.model: list[int] = []
+        for start, size, domain in zip(self.starts, sizes, domains, strict=True):
+            self.exactly_one(range(start, start + size))
+            for position in range(size) if domain.bit_count() < size else ():
+                if not domain >> position & 1:
+                    self.clause([-(start + position)])
+
+    def fresh(self, count: int = 1) -> int:
+        """The first of `count` new literals."""
+        self._top += count
+        return self._top - count + 1
+
+    def clause(self, literals: Iterable[int]) -> None:
+        self._solver.add_clause(list(literals))
+
+    def exactly_one(self, literals: Sequence[int]) -> None:
+        self.clause(literals)
+        while len(literals) > _PAIRWISE:  # a new literal stands for any of the first few
+            head, either = literals[:4], self.fresh()
+            self.exactly_one([*head, -either])
+            literals = [either, *literals[4:]]
+        for one, other in itertools.combinations(literals, 2):
+            self.clause([-one, -other])
+
+    def require(self, constraint: Constraint) -> None:
+        relation, scope = constraint
+        narrowed = relation.narrow(tuple([self._domains[variable] for variable in scope]))
+        if narrowed is None:
+            self.clause([])
+            return
+        for variable, supported in zip(scope, narrowed.supported, strict=True):
+            if supported != self._domains[variable]:
+                start, size = self.starts[variable], self._sizes[variable]
+                self.clause(start + p for p in range(size) if supported >> p & 1)
+        if narrowed.relation is not None:
+            self.accept(
+                narrowed.relation.diagram, [self.starts[scope[c]] for c in narrowed.columns]
+            )
+
+    def accept(self, diagram: Diagram, starts: Sequence[int]) -> None:
+        """The values at `starts` must be in `diagram`. A literal says that a node is reached."""
+        nodes = [self.fresh(len(layer)) if len(layer) > 1 else 0 for layer in diagram.layers]
+        for layer, start, here, below in zip(
+            diagram.layers, starts, nodes, [*nodes[1:], 0], strict=True
+        ):
+            for index, node in enumerate(layer):
+                unreached = [-(here + index)] if here else []
+                self.clause(unreached + [start + position for position in node])
+                if below:
+                    self.clause(unreached + [below + child for child in set(node.values())])
+                    for position, child in node.items():
+                        self.clause([*unreached, -(start + position), below + child])
+
+    def reject(self, diagram: Diagram, starts: Sequence[int]) -> None:
+        """The values at `starts` must not be in `diagram`."""
+        nodes = [*(self.fresh(len(layer)) for layer in diagram.layers), self.fresh()]
+        self.clause([nodes[0]])
+        self.clause([-nodes[-1]])
+        for layer, start, here, below in zip(
+            diagram.layers, starts, nodes, nodes[1:], strict=False
+        ):
+            for index, node in enumerate(layer):
+                for position, child in node.items():
+                    self.clause([-(here + index), -(start + position), below + child])
+
+    def literals(self, assignment: Sequence[int]) -> list[int]:
+        return [start + position for start, position in zip(self.starts, assignment, strict=True)]
+
+    def prefer(self, assignment: Sequence[int]) -> None:
+        """Try `assignment` first."""
+        phases = [-literal for literal in range(1, self.starts[-1] + self._sizes[-1])]
+        for literal in self.literals(assignment):
+            phases[literal - 1] = literal
+        self._solver.set_phases(phases)
+
+    def any_of(self, literals: Iterable[int]) -> int:
+        """A literal that, when assumed, asks for one of `literals`."""
+        switch = self.fresh()
+        self.clause([-switch, *literals])
+        return switch
+
+    def value(self, start: int, size: int) -> int:
+        """The position that the last solution gives to the literals from `start`."""
+        return max(self.model[start - 1 : start - 1 + size]) - start
+
+    def find(self, assumptions: Sequence[int] = ()) -> list[int] | None:
+        """An optimum under `assumptions`, or None if there is none."""
+        while self._solve(list(assumptions)):
+            self.model = self._solver.get_model()
+            assignment = list(map(self.value, self.starts, self._sizes))
+            broken = [v for obligation in self._lazy for v in obligation.violations(assignment)]
+            if not broken:
+                return assignment
+            for violation in broken:
+                self.require(violation.constraint)
+        return None
+
+    def _solve(self, assumptions: list[int]) -> bool:
+        result = None
+        while result is None:
+            self._clock.check()
+            self._solver.conf_budget(_CONFLICTS_PER_TURN)
+            # With expect_interrupt, the solver leaves Ctrl-C to Python.
+            result = self._solver.solve_limited(assumptions, expect_interrupt=True)
+        return bool(result)

@@ -1,0 +1,98 @@
+"""Which rows of a data table to look at, to find an input that shows a planned value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.shortcuts.problem import Problem, Unit
+from longway.shortcuts.support import Support
+from longway.tables import values
+from longway.tables.reader import Table, tidy
+
+_PER_UNIT = 5
+_EDGES_IN_ALL = 3_000_000
+
+Readings = Callable[[Table], tuple[Rows, NDArray[np.float32]]]
+"""A trained model's position and confidence for each row and slot of a table."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    row: int
+    """As a spreadsheet numbers it."""
+    input: str
+    file: str | None
+    concepts: tuple[str, ...]
+    """The columns to fill in, if the input does show the value."""
+    chance: float
+    """That it does, if all vectors that fit the row's labels are equally common."""
+
+
+def suggest_rows(
+    problem: Problem, units: Sequence[Unit], table: Table, readings: Readings | None
+) -> list[tuple[Suggestion, ...]]:
+    """For each unit, the training inputs whose labels make them most likely to show it.
+
+    With `readings`, inputs that the model is sure of come first, being typical. Its names for them
+    may be a shortcut's, so they count only as clusters, and the list draws on several.
+    """
+    knowledge, support = problem.knowledge, problem.supports[0]
+    rows, models = values.read_observations(knowledge, table), knowledge.diagram
+    vectors = models if support.rows is None else Support(knowledge, support.rows).diagram
+    training = np.flatnonzero(values.read_splits(table) == 0)
+    contexts, which = np.unique(rows[training], axis=0, return_inverse=True)
+    inputs = sum(len(problem.encoders[unit.encoder].inputs) for unit in units)
+    most = max(20, _EDGES_IN_ALL // (vectors.edges * (1 + inputs)))
+    fitting = [
+        vectors.where({s: {p} for s, p in enumerate(c) if p != UNKNOWN})
+        for c in contexts[:most].tolist()
+    ]
+    read = readings(table) if readings and units else None
+    result = []
+    for unit in units:
+        items = problem.encoders[unit.encoder].inputs
+        chances = np.zeros((len(items), len(contexts)))
+        for index, item in enumerate(items):
+            shown = {
+                slot: {position} for slot, position in zip(item.slots, unit.joint, strict=True)
+            }
+            chances[index, : len(fitting)] = [
+                f.where(shown).count / max(1, f.count) for f in fitting
+            ]
+        chance = chances[:, which.ravel()].ravel()
+        blank = np.concatenate([(rows[training][:, i.slots] == UNKNOWN).any(axis=1) for i in items])
+        score = chance * blank
+        if read is not None:
+            clusters = np.concatenate([read[0][training][:, item.slots] for item in items])
+            sure = np.concatenate([read[1][training][:, item.slots].prod(axis=1) for item in items])
+            score = _typical(
+                score, np.unique(clusters, axis=0, return_inverse=True)[1].ravel(), sure
+            )
+        found = []
+        for best in np.argsort(-score, kind="stable")[: min(_PER_UNIT, int((score > 0).sum()))]:
+            item, row = items[best // len(training)], training[best % len(training)]
+            file = None if table.find(item.name) is None else tidy(table.column(item.name)[row])
+            concepts = tuple(knowledge.slots[slot].name for slot in item.slots)
+            found.append(
+                Suggestion(table.lines[row], item.name, file, concepts, float(chance[best]))
+            )
+        result.append(tuple(found))
+    return result
+
+
+def _typical(
+    chance: NDArray[np.float64], clusters: NDArray[np.int64], sure: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """Favour sure inputs of clusters that the labels point to, and halve each later pick."""
+    score: NDArray[np.float64] = (
+        chance * (np.bincount(clusters, chance) / np.bincount(clusters))[clusters] * sure
+    )
+    for cluster in range(clusters.max() + 1):
+        members = np.flatnonzero(clusters == cluster)
+        score[members[np.argsort(-score[members])]] *= 0.5 ** np.arange(len(members)).clip(max=50)
+    return score
