@@ -1,0 +1,29 @@
+"""Random changes to inputs that should leave their concepts alone."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longway.nn.networks import is_image
+
+
+def augment(inputs: Tensor) -> Tensor:
+    """Images get a small affine warp, other real inputs a little noise, and integers nothing."""
+    if not inputs.is_floating_point() or len(inputs) < 2:
+        return inputs
+    if is_image(tuple(inputs.shape[1:])):
+        return _warp(inputs)
+    return inputs + 0.1 * inputs.std(0) * torch.randn_like(inputs)
+
+
+def _warp(images: Tensor) -> Tensor:
+    """Turn by up to 14°, scale by 12%, shear by 0.2 and shift by 7%. No flip and no recolouring."""
+    draws = torch.rand(5, len(images), device=images.device, dtype=images.dtype) * 2 - 1
+    turn, scale, shear = draws[0] * 0.25, 1 + draws[1] * 0.12, draws[2] * 0.2
+    aspect = images.shape[-2] / images.shape[-1]
+    cos, sin = scale * turn.cos(), scale * turn.sin()
+    rows = [cos, (shear - sin) * aspect, draws[3] * 0.14, sin / aspect, cos, draws[4] * 0.14]
+    grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), False)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,79 @@
+"""Encoders and a predictor, as one module that takes batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from longway.nn import codec
+from longway.nn.codec import Tensors
+from longway.nn.losses import Reduction, concept_loss, picked
+from longway.nn.perception import Perception
+from longway.nn.predictors import Predictor
+
+
+class Model(nn.Module):
+    """Calling the model gives the logits of the concepts.
+
+    A batch is a dict of tensors: each input, label and given by name, and any annotated concepts.
+    Where some rows lack a label or concept NAME, the boolean tensor `NAME_known` marks the others.
+    """
+
+    def __init__(self, perception: Perception, predictor: Predictor) -> None:
+        super().__init__()
+        self.perception, self.predictor = perception, predictor
+        self.knowledge = predictor.knowledge
+
+    def forward(self, batch: Tensors) -> dict[str, Tensor]:
+        logits: dict[str, Tensor] = self.perception(batch)
+        return logits
+
+    def with_given(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
+        """What the predictor takes."""
+        return {**logits, **codec.observed(batch, self.knowledge.given)[0]}
+
+    def label_loss(
+        self, logits: Tensors, batch: Tensors, *, reduction: Reduction = "mean"
+    ) -> Tensor:
+        """The predictor's loss on the labels in `batch`."""
+        labels, mask = codec.observed(batch, self.knowledge.labels)
+        loss: Tensor = self.predictor(
+            self.with_given(logits, batch), labels, mask=mask, reduction=reduction
+        )
+        return loss
+
+    def concept_loss(self, logits: Tensors, batch: Tensors) -> Tensor:
+        """The cross-entropy on the annotated concepts in `batch`, or 0 with none."""
+        concepts, mask = codec.observed(batch, self.knowledge.concepts)
+        return concept_loss(self.knowledge, logits, concepts, mask=mask)
+
+    def decide(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
+        """A value for each concept and label NAME, and its probability as `NAME_confidence`."""
+        logits = self.with_given(logits, batch)
+        shape = codec.batch_shape(self.knowledge.concepts, logits)
+        result, marginals = self.predictor.predict(logits), self.predictor.log_marginals(logits)
+        for name, values in list(result.items()):
+            found = codec.positions(self.knowledge.variable(name), values, shape, values)
+            confidence = picked(marginals[name], found).exp().clamp(max=1)
+            result[f"{name}_confidence"] = confidence.reshape(values.shape)
+        return result
+
+    def predict(self, batch: Tensors) -> dict[str, Tensor]:
+        """`decide`, from the inputs, in evaluation mode."""
+        with evaluating(self), torch.no_grad():
+            return self.decide(self(batch), batch)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put `model` in evaluation mode, and afterwards give each part its own mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode

@@ -1,0 +1,103 @@
+"""The default networks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+
+def is_image(shape: Shape) -> bool:
+    """Whether one input of this shape is `(channels, height, width)`."""
+    return len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) >= 8
+
+
+def mlp(
+    inputs: int, outputs: int, hidden: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU
+) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers += [nn.Linear(inputs, width), activation()]
+        inputs = width
+    return nn.Sequential(*layers, nn.Linear(inputs, outputs))
+
+
+class SmallCNN(nn.Sequential):
+    """Strided convolutions down to at most 4 x 4, then two linear layers, all batch-normalised.
+
+    The normalisation matters: it keeps inputs apart early on, when labels alone would merge them.
+    """
+
+    def __init__(self, shape: Shape, outputs: int, *, width: int = 24) -> None:
+        channels, height, breadth = shape
+        layers: list[nn.Module] = []
+        while max(height, breadth) > 4:
+            depth = len(layers) // 3
+            filters, kernel = min(width * (depth + 1), width * 8 // 3), 3 if depth else 5
+            convolution = nn.Conv2d(channels, filters, kernel, 2, kernel // 2, bias=False)
+            layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU()]
+            channels, height, breadth = filters, (height + 1) // 2, (breadth + 1) // 2
+        hidden = nn.Linear(channels * height * breadth, 128, bias=False)
+        layers += [nn.Flatten(), hidden, nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, outputs)]
+        super().__init__(*layers)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Standardise(nn.Module):
+    """Centres and scales each feature by its moments over the first inputs met in training."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int, *, inputs: int = 20_000) -> None:
+        super().__init__()
+        self.inputs = inputs
+        for name, shape in (("count", ()), ("mean", (size,)), ("variance", (size,))):
+            self.register_buffer(name, torch.zeros(shape))
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.to(self.mean.dtype)
+        if self.training and len(features):
+            with torch.no_grad():
+                added = len(features) * (self.count < self.inputs)
+                self.count += added
+                share, shift = added / self.count, features.mean(0) - self.mean
+                self.variance.lerp_(features.var(0, correction=0) + (1 - share) * shift**2, share)
+                self.mean += share * shift
+        constant = self.variance <= 1e-12 * self.mean**2
+        return (features - self.mean) / self.variance.sqrt().masked_fill(constant, 1)
+
+
+class MLP(nn.Sequential):
+    """Standardises the flattened input, then applies two batch-normalised hidden layers."""
+
+    def __init__(self, shape: Shape, outputs: int, *, width: int = 128) -> None:
+        size = math.prod(shape)
+        super().__init__(
+            *(nn.Flatten(), Standardise(size)),
+            *(nn.Linear(size, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
+            *(nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
+            nn.Linear(width, outputs),
+        )
+
+
+def default_encoder(shape: Shape, outputs: int) -> nn.Module:
+    """A `SmallCNN` for images, and an `MLP` for anything else."""
+    return SmallCNN(shape, outputs) if is_image(shape) else MLP(shape, outputs)
+
+
+class Bilinear(nn.Module):
+    """logit_y = z1' W_y z2, for the two halves z1 and z2 of the input. W starts uniform in 0..1."""
+
+    def __init__(self, first: int, second: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.rand(first, second, outputs))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        first, second = logits.tensor_split([len(self.weight)], dim=1)
+        return (first[:, :, None] * second[:, None, :]).flatten(1) @ self.weight.flatten(0, 1)

@@ -1,0 +1,45 @@
+"""The architectures of Marconato et al. (2023). Each encoder takes `(shape, outputs)`."""
+
+from __future__ import annotations
+
+import math
+
+from torch import nn
+
+from longway.nn.networks import Shape
+
+__all__ = ["cnn", "feature_mlp", "pair_decoder"]
+
+
+def cnn(shape: Shape, outputs: int, *, width: int = 64) -> nn.Module:
+    """Three strided convolutions with dropout, then a linear layer.
+
+    Table 7 (one digit) has `width` 64. Table 6 (two digits side by side) has 32.
+    """
+    channels, height, breadth = shape
+    return nn.Sequential(
+        *(nn.Conv2d(channels, width, 4, 2, 1), nn.ReLU(), nn.Dropout(0.5)),
+        *(nn.Conv2d(width, 2 * width, 4, 2, 1), nn.ReLU(), nn.Dropout(0.5)),
+        *(nn.Conv2d(2 * width, 4 * width, 4, 2, 1), nn.ReLU(), nn.Flatten()),
+        nn.Linear(4 * width * (height // 8) * (breadth // 8), outputs),
+    )
+
+
+def pair_decoder(latents: int) -> nn.Module:
+    """Table 8: from the styles and concepts of two digits to the logits of a 1 x 28 x 56 image."""
+    return nn.Sequential(
+        *(nn.Linear(latents, 128 * 3 * 7), nn.Unflatten(1, (128, 3, 7))),
+        *(nn.ConvTranspose2d(128, 64, (5, 4), 2, 1), nn.ReLU(), nn.Dropout(0.5)),
+        *(nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.ReLU(), nn.Dropout(0.5)),
+        nn.ConvTranspose2d(32, 1, 4, 2, 1),
+    )
+
+
+def feature_mlp(shape: Shape, outputs: int) -> nn.Module:
+    """Table 9, for BDD-OIA's features. Its last Softplus is left out: a logit can be negative."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    size = math.prod(shape)
+    for width in (1024, 512, 256, 128, outputs):
+        layers += [nn.Linear(size, width), nn.BatchNorm1d(width), nn.Softplus()]
+        size = width
+    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,169 @@
+"""From a batch of inputs to the logits of every concept."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from longway.errors import DataError, TaskError, suggest
+from longway.knowledge import Knowledge
+from longway.knowledge.extractors import Architecture, encoders_of
+from longway.knowledge.variables import Domain, Encoder
+from longway.nn import codec
+from longway.nn.augmentation import augment
+from longway.nn.networks import Shape, default_encoder
+
+Factory = Callable[[Shape, int], nn.Module]
+"""Builds a network from the shape of one input and the number of outputs."""
+Encoders = nn.Module | Factory | Mapping[str, nn.Module | Factory] | None
+
+
+def logit_widths(domains: Sequence[Domain]) -> list[int]:
+    return [1 if domain.kind == "bool" else len(domain) for domain in domains]
+
+
+def require_inputs(knowledge: Knowledge) -> None:
+    if "inputs" not in knowledge.tables:
+        example = next(iter(knowledge.concepts))
+        raise TaskError(
+            f"{knowledge.source}: training needs an [inputs] table that says which input shows "
+            f'which concepts, such as image = ["{example}"].'
+        )
+
+
+class Perception(nn.Module):
+    """The task's encoders. Inputs that share one go through it together.
+
+    A network maps `(N, *input_shape)` to `(N, outputs)`: the logits of the concepts that the input
+    shows, in order, with one logit for a boolean.
+
+    Args:
+        encoders: a network or a factory `(shape, outputs)`, or a dict of them by encoder or input.
+        shapes: the shape of one example of each input. Factories and defaults need it.
+        extractor: `disentangled` gives each concept a network of its own, and `entangled` gives all
+            inputs, joined along their last axis, to one.
+        style: how many latent style dimensions each network also predicts, as means and then log
+            variances after its logits. Only reconstruction uses them.
+        augmented: whether to perturb the inputs in training mode.
+    """
+
+    order: Tensor
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        encoders: Encoders = None,
+        *,
+        shapes: Mapping[str, Shape] | None = None,
+        extractor: Architecture = "declared",
+        style: int = 0,
+        augmented: bool = False,
+    ) -> None:
+        super().__init__()
+        require_inputs(knowledge)
+        self.knowledge, self.style, self.augmented = knowledge, style, augmented
+        self.encoders = encoders_of(knowledge, extractor)
+        shown_by = {s: i.name for e in knowledge.encoders for i in e.inputs for s in i.slots}
+        self.feeds = [
+            [list(dict.fromkeys(shown_by[slot] for slot in item.slots)) for item in encoder.inputs]
+            for encoder in self.encoders
+        ]
+        """For each input of each encoder, the keys of the batch that make it up."""
+        self.widths = [logit_widths(encoder.domains) for encoder in self.encoders]
+        self.shapes = [self._shape(feeds, shapes) if shapes else None for feeds in self.feeds]
+        self.networks = nn.ModuleList(self._networks(encoders))
+        slots = [slot for e in self.encoders for item in e.inputs for slot in item.slots]
+        widths = logit_widths([knowledge.slots[slot].domain for slot in slots])
+        owners = torch.tensor(slots).repeat_interleave(torch.tensor(widths))
+        self.register_buffer("order", owners.argsort(stable=True), persistent=False)
+
+    @staticmethod
+    def _shape(feeds: list[list[str]], shapes: Mapping[str, Shape]) -> Shape:
+        keys = list(itertools.chain(*feeds))
+        joined = {(*shapes[feed[0]][:-1], sum(shapes[key][-1] for key in feed)) for feed in feeds}
+        if len(joined) > 1 or len({shapes[key][:-1] for key in keys}) > 1:
+            found = ", ".join(f"{key} is {shapes[key]}" for key in keys[:6])
+            raise DataError(f"inputs that go through one network must match in shape, but {found}.")
+        return joined.pop()
+
+    def _networks(self, encoders: Encoders) -> list[nn.Module]:
+        aliases = [[e.name, *(item.name for item in e.inputs)] for e in self.encoders]
+        if isinstance(encoders, nn.ModuleDict):
+            encoders = dict(encoders.items())
+        if isinstance(encoders, Mapping):
+            names = list(itertools.chain(*aliases))
+            for key in encoders:
+                if key not in names:
+                    raise DataError(f"the task has no encoder {key!r}. {suggest(key, names)}")
+        elif isinstance(encoders, nn.Module) and len(aliases) > 1:
+            names = [encoder.name for encoder in self.encoders]
+            raise DataError(f"the task has several encoders. Pass a dict with the keys {names}.")
+        networks = []
+        for names, shape, widths in zip(aliases, self.shapes, self.widths, strict=True):
+            offered = [encoders]
+            if isinstance(encoders, Mapping):
+                offered = list(
+                    {id(encoders[n]): encoders[n] for n in names if n in encoders}.values()
+                )
+                if len(offered) > 1:
+                    raise DataError(
+                        f"{names[1:]} share the encoder {names[0]!r}. Pass one network."
+                    )
+            choice = offered[0] if offered and offered[0] is not None else default_encoder
+            if not isinstance(choice, nn.Module):
+                if shape is None:
+                    raise DataError(f"to build the encoder {names[0]!r}, pass its inputs' shapes.")
+                choice = choice(shape, sum(widths) + 2 * self.style)  # type: ignore[operator]
+            if not isinstance(choice, nn.Module):
+                raise DataError(f"the factory for {names[0]!r} must return a torch.nn.Module.")
+            networks.append(choice)
+        return networks
+
+    def gather(self, batch: codec.Tensors) -> list[Tensor]:
+        """For each encoder, all its inputs along the batch axis. Bytes become 0..1."""
+        stacks = []
+        for feeds in self.feeds:
+            if missing := [key for feed in feeds for key in feed if key not in batch]:
+                raise DataError(f"the batch has no input {missing[0]!r}. It has {list(batch)}.")
+            stack = torch.cat([torch.cat([batch[key] for key in feed], -1) for feed in feeds])
+            stacks.append(stack / 255 if stack.dtype == torch.uint8 else stack)
+        return stacks
+
+    def encode(self, index: int, inputs: Tensor) -> Tensor:
+        """The outputs of one encoder."""
+        outputs = self.networks[index](
+            augment(inputs) if self.augmented and self.training else inputs
+        )
+        wanted = (len(inputs), sum(self.widths[index]) + 2 * self.style)
+        if isinstance(outputs, Tensor) and wanted[1] == 1 and outputs.dim() == 1:
+            outputs = outputs[:, None]
+        if not isinstance(outputs, Tensor) or outputs.flatten(1).shape != wanted:
+            found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+            raise DataError(
+                f"the encoder {self.encoders[index].name!r} gives {found}, not {wanted}."
+            )
+        return outputs.flatten(1)
+
+    def assemble(self, outputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        """From the outputs of each encoder to logits by concept."""
+        parts = [
+            part
+            for output, encoder, widths in zip(outputs, self.encoders, self.widths, strict=True)
+            for part in per_input(encoder, output[:, : sum(widths)])
+        ]
+        flat = torch.cat(parts, 1).index_select(1, self.order)
+        shapes = [torch.Size(codec.logit_shape(v)) for v in self.knowledge.concepts.values()]
+        pieces = flat.split([shape.numel() for shape in shapes], 1)
+        named = zip(self.knowledge.concepts, pieces, shapes, strict=True)
+        return {name: piece.reshape(len(flat), *shape) for name, piece, shape in named}
+
+    def forward(self, batch: codec.Tensors) -> dict[str, Tensor]:
+        return self.assemble([self.encode(i, x) for i, x in enumerate(self.gather(batch))])
+
+
+def per_input(encoder: Encoder, stacked: Tensor) -> Sequence[Tensor]:
+    """Undo `Perception.gather`: the rows of each of the encoder's inputs."""
+    return stacked.tensor_split(len(encoder.inputs))

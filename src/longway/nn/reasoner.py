@@ -1,0 +1,93 @@
+"""The exact reasoning layer."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from torch import nn
+
+from longway.errors import DataError, LimitError
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN, Diagram
+from longway.knowledge.weighting import unweighted, weighted
+from longway.nn import codec
+from longway.nn.circuit import Circuit, offsets
+from longway.nn.distribution import LabelDistribution
+
+
+class Reasoner(nn.Module):
+    """From the logits of concepts to the exact distribution over labels. It has no parameters.
+
+    p(y|x) = Σ_c 1[(c, y) satisfies the rules] / Z(c) · Π_i p(c_i|x), where Z(c) is the number of
+    labels that c admits. Vectors that admit none lose their mass, unless `renormalise` is set.
+
+    Logits have the shape `(*batch, *array_shape, n_values)`. A boolean concept takes one logit:
+    `(*batch, *array_shape)`.
+    """
+
+    def __init__(self, knowledge: Knowledge, *, renormalise: bool = False) -> None:
+        super().__init__()
+        self.knowledge, self.renormalise = knowledge, renormalise
+        self.concepts, self.given, self.labels = (
+            knowledge.concepts,
+            knowledge.given,
+            knowledge.labels,
+        )
+        self.starts = offsets([len(slot.domain) for slot in knowledge.slots])
+        self.deterministic = knowledge.deterministic
+        self.models = self.circuit(knowledge.diagram)
+        self._weighted: Circuit | None = None
+        self._too_large = ""
+        if not self.deterministic:
+            try:
+                layers = weighted(knowledge.diagram, frozenset(knowledge.label_slots))
+                self._weighted = Circuit(layers, self._column)
+            except LimitError as error:
+                self._too_large = f"{knowledge.source}: {error}"
+
+    def _column(self, slot: int, position: int) -> int:
+        """Potentials hold every value of every slot, then an 'unknown' for each label slot."""
+        if position == UNKNOWN:
+            return self.starts[-1] + slot - self.knowledge.label_slots[0]
+        return self.starts[slot] + position
+
+    def circuit(self, diagram: Diagram) -> Circuit:
+        """A circuit over this task's potentials, for any diagram over its slots."""
+        return Circuit(unweighted(diagram), self._column)
+
+    @property
+    def likelihood(self) -> Circuit:
+        """The models, each weighted by 1 / Z(c)."""
+        if self._too_large:
+            raise LimitError(self._too_large)
+        return self.models if self._weighted is None else self._weighted
+
+    @cached_property
+    def partial(self) -> Circuit:
+        """The models, where a label may be 'unknown': some value of it fits."""
+        return self.circuit(self.knowledge.diagram.with_unknown(set(self.knowledge.label_slots)))
+
+    @cached_property
+    def label_choices(self) -> tuple[int, Diagram]:
+        """The label slot with the most values, and the possible values of all the others."""
+        slots = self.knowledge.label_slots
+        widest = max(slots, key=lambda slot: len(self.knowledge.slots[slot].domain))
+        return widest, self.knowledge.diagram.project(set(slots) - {widest})
+
+    def forward(
+        self, logits: codec.Tensors, given: codec.Tensors | None = None
+    ) -> LabelDistribution:
+        """`logits` by concept, and the `[given]` values, in `given` or among `logits`."""
+        context = {name: logits[name] for name in self.given if name in logits}
+        codec.check_names(
+            [name for name in logits if name not in context], self.concepts, "concept"
+        )
+        codec.check_names(given or {}, self.given, "given variable")
+        context.update(given or {})
+        for name in self.given:
+            if name not in context:
+                raise DataError(f"the given variable {name!r} needs a value: pass given={{...}}.")
+        return LabelDistribution(self, logits, context)
+
+    def extra_repr(self) -> str:
+        return f"{self.knowledge!r}, edges={sum(self.models.sizes)}"
