@@ -1,0 +1,46 @@
+"""Neuro-symbolic models whose concepts mean what they should.
+
+State the rules once as `Knowledge`. Then `audit` them for reasoning shortcuts, `plan` the cheapest
+fix, and `train` with exact reasoning. Whatever needs torch is imported on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from longway import metrics, shortcuts
+from longway.errors import LongwayError
+from longway.knowledge import Knowledge
+from longway.shortcuts import audit, plan
+
+if TYPE_CHECKING:
+    from longway import data, nn, report, training
+    from longway.training import Run, train
+
+__all__ = [
+    "Knowledge",
+    "LongwayError",
+    "Run",
+    "audit",
+    "data",
+    "metrics",
+    "nn",
+    "plan",
+    "report",
+    "shortcuts",
+    "train",
+    "training",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Run", "train"):
+        return getattr(importlib.import_module("longway.training"), name)
+    if name in __all__:
+        return importlib.import_module(f"longway.{name}")
+    raise AttributeError(f"module 'longway' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

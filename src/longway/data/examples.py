@@ -1,0 +1,176 @@
+"""`Examples`: inputs with their labels and annotations, whatever they were read from."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from longway.data.stores import Column, Indices
+from longway.errors import DataError
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.nn import codec
+from longway.nn.codec import Batch
+from longway.tables.annotations import Annotation, covered, parse_pins
+
+SPLITS = ("train", "val", "test")
+
+
+class InputFormat(BaseModel, frozen=True):
+    """How one input becomes a tensor. A run keeps this, to read new data in the same way."""
+
+    kind: Literal["image", "array", "columns", "tensor"]
+    shape: tuple[int, ...]
+    columns: tuple[str, ...] = ()
+    backbone: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows of inputs, labels and annotations. Inputs are read when a batch needs them.
+
+    It is also a PyTorch map-style data set, whose items collate to batches.
+    """
+
+    knowledge: Knowledge
+    inputs: Mapping[str, Column]
+    values: Rows
+    """A position for each slot of the task, or `UNKNOWN`."""
+    splits: NDArray[np.int8]
+    """Indices into `SPLITS`."""
+    source: str
+    lines: Indices
+    """The number by which the source knows each row."""
+    formats: Mapping[str, InputFormat] = field(default_factory=dict)
+    tasks: NDArray[np.str_] | None = None
+    """The task of each row, in a stream."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: int) -> Batch:
+        return {key: value[0] for key, value in self.batch([row]).items()}
+
+    def __repr__(self) -> str:
+        return f"Examples({self.source!r}, {len(self):,} rows)"
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one example of each input."""
+        first = np.zeros(1, np.int64)
+        return {name: tuple(column.take(first).shape[1:]) for name, column in self.inputs.items()}
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, row {self.lines[row]}"
+
+    def rows(self, selection: Any) -> Examples:
+        """The rows that a slice, a mask or an array of indices selects."""
+        return replace(
+            self,
+            inputs={name: column[selection] for name, column in self.inputs.items()},
+            values=self.values[selection],
+            splits=self.splits[selection],
+            lines=self.lines[selection],
+            tasks=None if self.tasks is None else self.tasks[selection],
+        )
+
+    def under(self, knowledge: Knowledge) -> Examples:
+        """The same rows for another task. Labels carry over only if it has the same rules."""
+        if knowledge is self.knowledge:
+            return self
+        old, same_rules = self.knowledge, knowledge.rules == self.knowledge.rules
+        values = np.full((len(self), len(knowledge.slots)), UNKNOWN, np.int32)
+        for index, slot in enumerate(knowledge.slots):
+            before = old.declared.slot_index.get(slot.name)
+            if before is not None and old.slots[before].domain == slot.domain:
+                if same_rules or slot.variable.role != "label":
+                    values[:, index] = self.values[:, before]
+            elif slot.variable.role == "given":
+                raise DataError(f"{self.source} has no values for the given {slot.name!r}.")
+        return replace(self, knowledge=knowledge, values=values)
+
+    def split(self, name: str) -> Examples:
+        """The `train`, `val` or `test` rows."""
+        if name not in SPLITS:
+            raise DataError(f"{name!r} is not a split. The splits are {', '.join(SPLITS)}.")
+        return self.rows(self.splits == SPLITS.index(name))
+
+    def spread(self, most: int) -> Examples:
+        """At most `most` rows, drawn from all over. The same rows every time."""
+        if len(self) <= most:
+            return self
+        return self.rows(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+    def batch(self, rows: Sequence[int] | Indices) -> Batch:
+        """Some rows as tensors. Each concept and label NAME comes with a mask, `NAME_known`."""
+        rows = np.asarray(rows, np.int64)
+        batch = {name: column.take(rows) for name, column in self.inputs.items()}
+        return batch | self.observations(rows)
+
+    def observations(self, rows: Indices) -> Batch:
+        """A batch without the inputs."""
+        found, batch = torch.from_numpy(self.values[rows]).long(), {}
+        for name, variable in self.knowledge.declared.variables.items():
+            own = found[:, variable.slots.start : variable.slots.stop]
+            batch[name] = codec.values_at(variable, own.clamp(min=0), (len(found),))
+            if variable.role != "given":
+                batch[codec.known(name)] = (own >= 0).reshape(batch[name].shape)
+        return batch
+
+    def batches(self, size: int = 256) -> Iterator[Batch]:
+        """Every row once, in order."""
+        for start in range(0, len(self), size):
+            yield self.batch(np.arange(start, min(start + size, len(self))))
+
+    def keep_annotations(
+        self,
+        annotated: Annotation | Iterable[Annotation] | None = None,
+        *,
+        rate: float = 1.0,
+        seed: int = 0,
+    ) -> Examples:
+        """Blank the concepts of the training rows, but for a share `rate` of the rows.
+
+        In those, `annotated` (such as `"digit=4"`) limits which cells are kept.
+        """
+        keep = np.random.default_rng(seed).random((len(self), 1)) < rate
+        if annotated is not None:
+            keep = keep & covered(parse_pins(self.knowledge, annotated), self.values)
+        return self._only(keep)
+
+    def keep_one_each(self, units: Iterable[Annotation], *, seed: int = 0) -> Examples:
+        """Blank the concepts of the training rows, but for one random input for each of `units`.
+
+        This plays the person who follows a plan, for experiments on data with known concepts.
+        """
+        random = np.random.default_rng(seed)
+        keep = np.zeros(self.values.shape, bool)
+        for unit in units:
+            pins = parse_pins(self.knowledge, unit)
+            matches = [covered([pin], self.values).any(axis=1) & (self.splits == 0) for pin in pins]
+            found = np.argwhere(np.stack(matches))
+            if not len(found):
+                raise DataError(f"{self.source}: no training row shows {unit}.")
+            pin, row = random.choice(found)
+            keep[row, [slot for slot, _ in pins[pin]]] = True
+        return self._only(keep)
+
+    def _only(self, keep: NDArray[np.bool_]) -> Examples:
+        hidden = ~keep & (self.splits == 0)[:, None]
+        hidden = hidden & (np.arange(self.values.shape[1]) < len(self.knowledge.concept_slots))
+        return replace(self, values=np.where(hidden, UNKNOWN, self.values).astype(np.int32))
+
+    def fingerprint(self) -> str:
+        """A digest of the labels, annotations and splits, and of a sample of the inputs."""
+        digest = hashlib.sha256(self.values.tobytes() + self.splits.tobytes())
+        sample = self.spread(64)
+        for column in sample.inputs.values():
+            digest.update(column.take(np.arange(len(sample))).double().numpy().tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,82 @@
+"""Where the inputs of one encoder are held. Only `InMemory` keeps them all in memory."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from longway.errors import DataError
+
+Indices = NDArray[np.int64]
+
+
+class Store(Protocol):
+    def take(self, indices: Indices) -> Tensor:
+        """The items at `indices`, stacked."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    items: Tensor
+
+    def take(self, indices: Indices) -> Tensor:
+        return self.items[torch.from_numpy(indices)]
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    """Items that are read each time that they are needed."""
+
+    read: Callable[[Indices], Tensor]
+
+    def take(self, indices: Indices) -> Tensor:
+        return self.read(indices)
+
+
+class Spool:
+    """Decoded items of one shape in a temporary file, so that each is decoded only once."""
+
+    def __init__(self, shape: Sequence[int], dtype: type[np.generic]) -> None:
+        self._shape, self._dtype = tuple(shape), dtype
+        self._size = np.empty(shape, dtype).nbytes
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def put(self, index: int, item: NDArray[Any]) -> None:
+        try:
+            self._file.seek(index * self._size)
+            self._file.write(item.astype(self._dtype).tobytes())
+        except OSError as error:
+            cause = f"decoded inputs cannot be kept here: {error.strerror}. Set TMPDIR."
+            raise DataError(f"{tempfile.gettempdir()}: {cause}") from None
+
+    def take(self, indices: Indices) -> Tensor:
+        items = np.empty((len(indices), *self._shape), self._dtype)
+        for item, index in zip(items, indices.tolist(), strict=True):
+            self._file.seek(index * self._size)
+            self._file.readinto(item.data)
+        return torch.from_numpy(items)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input of a task: for each row, which item of `store` it is."""
+
+    store: Store
+    items: Indices
+    paths: Sequence[str] = ()
+    """The file of each item, if it came from one."""
+
+    def __getitem__(self, rows: Any) -> Column:
+        return Column(self.store, self.items[rows], self.paths)
+
+    def take(self, rows: Indices) -> Tensor:
+        return self.store.take(self.items[rows])

@@ -1,0 +1,102 @@
+"""The report: one HTML page that needs no other file and no network."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+
+import jinja2
+
+from longway import files
+from longway.data.loading import Data
+from longway.knowledge import Knowledge
+from longway.report import plots
+from longway.training.evaluation import Evaluation
+from longway.training.folder import RunFolder, read_json
+from longway.training.record import Record
+from longway.training.run import Run
+
+_METRICS = {
+    "label_accuracy": "Label accuracy",
+    "label_f1": "Label F1",
+    "label_ece": "Label calibration error",
+    "concept_accuracy": "Concept accuracy",
+    "concept_f1": "Concept F1",
+    "concept_collapse": "Concept collapse",
+    "concept_ece": "Concept calibration error",
+}
+
+
+def write_report(
+    run: Run | files.StrPath, path: files.StrPath | None = None, *, data: Data | None = None
+) -> Path:
+    """Write a run's report, by default as `report.html` in its folder, and return its path.
+
+    Args:
+        data: evaluate on this, in place of the data that the run was trained with.
+    """
+    target = Path(path or ("report.html" if isinstance(run, Run) else Path(run) / "report.html"))
+    if isinstance(run, Run) or data is not None:
+        loaded = run if isinstance(run, Run) else Run.load(run)
+        page = render(
+            loaded.knowledge,
+            loaded.record,
+            loaded.evaluation if data is None else loaded.evaluate(data),
+        )
+    else:  # the networks are not needed
+        folder = RunFolder(run)
+        record = folder.read_record()
+        page = render(Knowledge.load(folder.task), record, read_json(folder.evaluation, Evaluation))
+    files.write_text(target, page)
+    return target
+
+
+def _curves(record: Record) -> str | None:
+    def series(names: dict[str, str]) -> dict[str, list[tuple[float, float]]]:
+        points = {
+            t: [(e["epoch"], e[key]) for e in record.history if key in e]
+            for key, t in names.items()
+        }
+        return {title: found for title, found in points.items() if found}
+
+    panels = {
+        "Loss": series({"loss": "training"}),
+        "Validation accuracy": series(
+            {"val_label_accuracy": "labels", "val_concept_accuracy": "concepts"}
+        ),
+    }
+    panels = {title: lines for title, lines in panels.items() if lines}
+    return plots.embedded(plots.line_figure(panels, "epoch")) if panels else None
+
+
+def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("longway.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = lambda share: "-" if share is None else f"{share:.1%}"
+    matrices = [
+        (
+            f"{c.role} {c.name}",
+            plots.embedded(plots.confusion_figure({f"{c.role} {c.name}": c.counts}, c.values)),
+        )
+        for c in evaluation.confusions
+    ]
+    shelves = itertools.groupby(evaluation.gallery, lambda shelf: shelf.concept)
+    return environment.get_template("page.html").render(
+        rules=list(knowledge.rules.items()),
+        record=record,
+        evaluation=evaluation,
+        metrics={
+            k: t
+            for k, t in _METRICS.items()
+            if any(k in found for found in evaluation.metrics.values())
+        },
+        curves=_curves(record),
+        matrices=matrices,
+        gallery=[(concept, list(group)) for concept, group in shelves],
+        best=min(record.trials, key=lambda trial: trial.score, default=None),
+    )

@@ -1,0 +1,106 @@
+"""The settings of a training run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from longway.errors import LongwayError, suggest
+from longway.knowledge.extractors import Architecture
+
+Method = Literal["dpl", "sl", "ltn", "cbm"]
+_LEAST_EPOCHS, _LEAST_STEPS = 5, 800
+
+
+class Settings(BaseModel):
+    """Every option of `train`. The command line has a flag for each."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    method: Method = "dpl"
+    """DeepProbLog, Semantic Loss, Logic Tensor Networks, or the concept bottleneck."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides the weights, the batches and the augmentation."""
+    epochs: int | None = Field(None, ge=1)
+    """By default 5, or as many as make 800 steps."""
+    batch_size: int = Field(64, ge=1)
+    """Rows per step."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """Adam's rate at its peak."""
+    decay: float | None = Field(None, gt=0, le=1)
+    """The rate's factor per epoch after the warm-up. By default it follows a cosine to 0."""
+    warmup: float = Field(0.1, ge=0, le=1)
+    """The share of the steps over which the rate rises."""
+    balanced: bool = False
+    """Draw rows so that all labels are equally common."""
+    augment: bool = True
+    """Warp images and add noise to features. Turn it off where pose or place is a concept."""
+
+    guided: bool | None = None
+    """Start from the best of several guided trials. By default, whenever there are annotations."""
+    restarts: int = Field(8, ge=1)
+    """The most trials of guided training."""
+    trial_steps: int = Field(250, ge=1)
+    """The length of each trial."""
+
+    extractor: Architecture = "declared"
+    """The task's own encoders, one for each concept, or one for all inputs together."""
+    label_weight: float = Field(1.0, ge=0)
+    """The weight of the predictor's loss. With 0, only the other terms teach."""
+    concept_weight: float = Field(1.0, ge=0)
+    """The weight of the annotations. With 0 they are ignored."""
+    supervision: float = Field(1.0, ge=0, le=1)
+    """The share of training rows whose annotations are used."""
+    supervise: tuple[str, ...] | None = None
+    """Use only these annotations: NAME or NAME=VALUE."""
+    entropy: float = Field(0.0, ge=0)
+    """The weight of the entropy term, which asks that all values be predicted equally often."""
+    reconstruction: float = Field(0.0, ge=0)
+    """The weight of the reconstruction term."""
+    style_weight: float = Field(0.1, ge=0)
+    """Within reconstruction, the weight of the style's KL term."""
+    semantic_weight: float = Field(10.0, ge=0)
+    """For `sl`, the weight of the semantic loss beside the head's cross-entropy."""
+    exists_p: float = Field(8.0, ge=1)
+    """For `ltn`, the existential's exponent at the end. It is 1 for the first half."""
+    satisfied: bool = False
+    """For `dpl`, drop the factor 1 / Z(c)."""
+
+    contradictions: Literal["refuse", "drop", "noise"] = "refuse"
+    """What to do with training rows that contradict the rules."""
+    label_noise: float = Field(0.05, gt=0, lt=1)
+    """With `noise`, the chance that a label is random."""
+
+    image_size: int | None = Field(None, ge=8, le=2048)
+    """The longest side to resize images to. By default their own, up to 64."""
+    backbone: str | None = None
+    """A pretrained Hugging Face model that turns images into features."""
+    device: str = "cpu"
+    """Where to train, such as cuda or cuda:1."""
+
+    @classmethod
+    def checked(cls, **options: Any) -> Self:
+        """The settings, or one plain error."""
+        try:
+            return cls(**options)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            name = error["loc"][0]
+            if error["type"] == "extra_forbidden":
+                raise LongwayError(
+                    f"unknown setting {name!r}. {suggest(name, cls.model_fields)}"
+                ) from None
+            raise LongwayError(
+                f"the setting {name} = {error['input']!r}: {error['msg']}."
+            ) from None
+
+    def steps_per_epoch(self, rows: int) -> int:
+        return math.ceil(rows / self.batch_size)
+
+    def epochs_for(self, rows: int) -> int:
+        least = math.ceil(_LEAST_STEPS / self.steps_per_epoch(rows))
+        return self.epochs or min(200, max(_LEAST_EPOCHS, least))

@@ -1,0 +1,115 @@
+"""The annotated inputs of one encoder, and the unannotated inputs that look most like them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from longway.data.examples import Examples
+from longway.data.stores import Indices
+from longway.knowledge.diagram import UNKNOWN
+from longway.nn.networks import is_image
+from longway.nn.perception import Perception
+
+_POOL = 4000
+_SCARCE, _MOST_SCARCE = 5, 64
+_TAUGHT, _HELD_OUT = 10, 20
+
+
+class Anchors:
+    """Inputs are numbered `input * rows + row`, over the encoder's inputs.
+
+    A network can memorise a lone annotated image and send the rest of its class elsewhere. So the
+    nearest neighbours of a scarce annotation may be taught with it, and the next nearest, which are
+    never taught, show whether it generalised.
+    """
+
+    def __init__(self, perception: Perception, index: int, examples: Examples) -> None:
+        self._examples, self._feeds = examples, perception.feeds[index]
+        encoder = perception.encoders[index]
+        values = np.concatenate([examples.values[:, item.slots] for item in encoder.inputs])
+        self.items = np.flatnonzero((values != UNKNOWN).any(axis=1))
+        self.targets = values[self.items].astype(np.int64)
+        _, groups, sizes = np.unique(self.targets, axis=0, return_inverse=True, return_counts=True)
+        self._sizes = sizes[groups.ravel()]
+        scarce = np.flatnonzero(self._sizes < _SCARCE)
+        self._scarce = scarce if len(scarce) <= _MOST_SCARCE else scarce[:0]
+        self._neighbours = self._nearest(len(values), max(map(len, encoder.domains)))
+
+    def inputs(self, items: Indices) -> Tensor:
+        which, rows = np.divmod(items, len(self._examples))
+        parts = [
+            torch.cat(
+                [self._examples.inputs[key].take(rows[which == i]) for key in self._feeds[i]], -1
+            )
+            for i in np.unique(which)
+        ]
+        stack = torch.cat(parts)[np.argsort(np.argsort(which, kind="stable"))]
+        return stack / 255 if stack.dtype == torch.uint8 else stack
+
+    def _nearest(self, total: int, classes: int) -> Indices:
+        """For each scarce annotation, the most similar distinct inputs, nearest first."""
+        none = np.zeros((len(self._scarce), 0), np.int64)
+        if not len(self._scarce) or not self.inputs(self.items[:1]).is_floating_point():
+            return none
+        pool = np.random.default_rng(0).permutation(total)[:_POOL]
+        items = np.concatenate([self.items[self._scarce], pool])
+        chunks = np.array_split(items, 1 + len(items) // 128)
+        points = torch.cat([_summary(self.inputs(chunk)) for chunk in chunks])
+        if not is_image(tuple(self.inputs(items[:1]).shape[1:])):
+            points = (points - points.mean(0)) / points.std(0).clamp(min=1e-12)
+        distinct = np.unique(points.numpy(), axis=0, return_index=True)[1]
+        distinct = distinct[distinct >= len(self._scarce)]
+        wanted = min(_TAUGHT + _HELD_OUT, len(distinct) // (3 * classes))  # well within one class
+        distances = torch.cdist(points[: len(self._scarce)], points[distinct])
+        return (
+            items[distinct[distances.topk(wanted, largest=False).indices.numpy()]]
+            if wanted
+            else none
+        )
+
+    def draw(
+        self,
+        size: int,
+        random: np.random.Generator,
+        *,
+        balanced: bool,
+        neighbours: bool,
+        omit: int | None,
+    ) -> tuple[Indices, NDArray[np.int64]]:
+        """Items and their targets. `balanced` makes every annotated value equally likely.
+
+        With `omit`, one of the scarce annotations is never drawn: the next for each number.
+        """
+        weights = 1 / self._sizes if balanced else np.ones(len(self.items))
+        if omit is not None and len(self._scarce) > 1:
+            weights[self._scarce[omit % len(self._scarce)]] = 0
+        chosen = random.choice(len(self.items), size, p=weights / weights.sum())
+        items, taught = self.items[chosen], self._neighbours.shape[1] // 3
+        if neighbours and taught:
+            swapped = np.isin(chosen, self._scarce) & (random.random(size) < 0.5)
+            ranks = random.integers(taught, size=swapped.sum())
+            items[swapped] = self._neighbours[np.searchsorted(self._scarce, chosen[swapped]), ranks]
+        return items, self.targets[chosen]
+
+    def witnesses(self) -> tuple[Indices, NDArray[np.int64]]:
+        """The neighbours that are never taught, and the targets that they should mostly share."""
+        held_out = self._neighbours[:, self._neighbours.shape[1] // 3 :]
+        return held_out.ravel(), self.targets[self._scarce].repeat(held_out.shape[1], axis=0)
+
+
+def _summary(inputs: Tensor) -> Tensor:
+    """A vector whose distances mean something: for an image, its blurred and normalised pixels."""
+    if not is_image(tuple(inputs.shape[1:])):
+        flat = inputs.flatten(1).float()
+        return flat[:, :: 1 + flat.shape[1] // 4096]
+    blurred = functional.avg_pool2d(inputs.float(), 3, 1)
+    size: Sequence[int] = [min(side, 13) for side in blurred.shape[2:]]
+    return functional.normalize(
+        functional.interpolate(blurred, tuple(size), mode="area").flatten(1)
+    )

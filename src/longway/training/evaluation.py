@@ -1,0 +1,86 @@
+"""Everything that the report shows about a model on some data."""
+
+from __future__ import annotations
+
+import numpy as np
+from pydantic import BaseModel
+
+from longway import metrics
+from longway.data.examples import SPLITS, Examples
+from longway.knowledge.variables import show
+from longway.nn.model import Model
+from longway.shortcuts.question import Question
+from longway.training.findings import LearntMap, Verdict, learnt_map, verdict_of
+from longway.training.gallery import Shelf, gallery
+from longway.training.predictions import Predictions, kinds, known_cells, predict, scores
+
+_TRAINING_ROWS = 5000
+_MOST_MATRICES, _MOST_VALUES = 24, 40
+
+
+class Confusion(BaseModel):
+    name: str
+    role: str
+    values: list[str]
+    counts: list[list[int]]
+    """A row per true value."""
+
+
+class Evaluation(BaseModel):
+    source: str
+    split: str
+    """Where the matrices, the map and the gallery come from."""
+    rows: dict[str, int]
+    metrics: dict[str, dict[str, float]]
+    confusions: list[Confusion]
+    gallery: list[Shelf]
+    learnt: LearntMap
+    verdict: Verdict
+
+
+def scored_splits(examples: Examples) -> dict[str, Examples]:
+    """All validation and test rows. Of many training rows, a sample with some annotated ones."""
+    splits = {name: examples.split(name) for name in SPLITS}
+    train = splits["train"]
+    if len(train) > _TRAINING_ROWS:
+        annotated = np.flatnonzero(
+            (train.values[:, train.knowledge.concept_slots] >= 0).any(axis=1)
+        )
+        sample = np.random.default_rng(0).choice(len(train), _TRAINING_ROWS, replace=False)
+        splits["train"] = train.rows(np.union1d(sample, annotated[:200]))
+    return {name: rows for name, rows in splits.items() if len(rows)}
+
+
+def confusions(examples: Examples, predictions: Predictions) -> list[Confusion]:
+    knowledge, found = examples.knowledge, []
+    for name, slots in kinds(knowledge, knowledge.concept_slots + knowledge.label_slots).items():
+        true, predicted = known_cells(examples, slots, predictions.positions)
+        variable = knowledge.slots[slots[0]].variable
+        occurring = np.union1d(true, predicted).tolist()
+        positions = (
+            range(len(variable.domain)) if len(variable.domain) <= _MOST_VALUES else occurring
+        )
+        if len(true) and len(positions) <= _MOST_VALUES:
+            counts = metrics.confusion(true, predicted, values=positions).tolist()
+            values = [show(variable.domain.values[position]) for position in positions]
+            found.append(Confusion(name=name, role=variable.role, values=values, counts=counts))
+    return found[:_MOST_MATRICES]
+
+
+def evaluate(
+    model: Model, examples: Examples, question: Question, verdict: Verdict | None = None
+) -> Evaluation:
+    """The details are of the test rows, or else the validation rows, or else the training rows."""
+    splits = scored_splits(examples)
+    predicted = {name: predict(model, rows) for name, rows in splits.items()}
+    last = list(splits)[-1]
+    return Evaluation(
+        source=examples.source,
+        split=last,
+        rows={name: len(rows) for name, rows in splits.items()},
+        metrics={name: scores(splits[name], predicted[name]) for name in splits},
+        confusions=confusions(splits[last], predicted[last]),
+        gallery=gallery(splits[last], predicted[last]),
+        learnt=learnt_map(question, splits[last], predicted[last]),
+        verdict=verdict or verdict_of(question),
+    )
