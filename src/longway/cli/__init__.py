@@ -1,0 +1,70 @@
+"""The command line: parse, call, print."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from longway.errors import LongwayError
+
+__all__ = ["main"]
+
+#: The module of each command. Only the one that is asked for is imported, to start quickly.
+_COMMANDS = {
+    "demo": "experiments",
+    "check": "auditing",
+    "audit": "auditing",
+    "plan": "auditing",
+    "train": "runs",
+    "predict": "runs",
+    "report": "runs",
+    "sweep": "experiments",
+    "reproduce": "experiments",
+    "data": "datasets",
+}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"longway {metadata.version('longway')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Neuro-symbolic models whose concepts mean what they should."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: 0 when done, 1 if `audit --strict` fails, and 2 on bad input."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_root)
+    for name in arguments[:1] if arguments[:1] and arguments[0] in _COMMANDS else _COMMANDS:
+        command = getattr(importlib.import_module(f"longway.cli.{_COMMANDS[name]}"), name)
+        app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command(
+            name
+        )(command)
+    try:
+        app(args=arguments, prog_name="longway")
+    except LongwayError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,254 @@
+"""`check`, `audit` and `plan`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from longway import integers, shortcuts
+from longway.cli.common import (
+    EncoderName,
+    Json,
+    Labels,
+    SupportPath,
+    TaskPath,
+    emit,
+    import_factory,
+)
+from longway.errors import LongwayError, listing
+from longway.knowledge import Knowledge
+from longway.shortcuts.clock import DEFAULT_SECONDS
+from longway.shortcuts.question import Extractor, Options, opened
+from longway.shortcuts.support import Contradictions
+from longway.text import grid
+
+Data = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="A data table. Its labels and annotations count.")
+]
+Maps = Annotated[
+    Extractor, typer.Option(help="Which maps from true to predicted concepts are possible.")
+]
+Annotations = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME[=VALUE]", help="An annotated type, concept or value. Repeatable."),
+]
+AnnotatedRows = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="Support rows that are annotated.")
+]
+AnnotatedConcepts = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME,...", help="Limit --annotated-rows to these concepts."),
+]
+Reconstruction = Annotated[
+    bool, typer.Option("--reconstruction", help="Different rows must get different concepts.")
+]
+Without = Annotated[
+    list[str] | None, typer.Option(metavar="RULE", help="Leave a rule out. Repeatable.")
+]
+OnContradiction = Annotated[
+    Contradictions, typer.Option(help="What to do with rows that contradict the rules.")
+]
+TimeLimit = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Then report what is known. inf means no limit.")
+]
+
+
+def _options(knowledge: Knowledge, arguments: dict[str, Any]) -> Options:
+    return opened(knowledge, {key: arguments[key] for key in Options.__annotations__})  # type: ignore[arg-type]
+
+
+def check(task: TaskPath, labels: Labels = None, as_json: Json = False) -> None:
+    """Validate a task, and say how large it is."""
+    knowledge = Knowledge.load(task, labels=labels)
+    conflict, vectors = knowledge.conflict(), knowledge.vectors.count
+    worlds = math.prod(
+        len(knowledge.slots[s].domain) for s in knowledge.concept_slots + knowledge.given_slots
+    )
+    sizes = {
+        "concepts": len(knowledge.concept_slots),
+        "labels": len(knowledge.label_slots),
+        "given": len(knowledge.given_slots),
+        "rules": len(knowledge.rules),
+        "encoders": len(knowledge.encoders),
+        "edges": 0 if conflict else knowledge.diagram.edges,
+    }
+    facts = {"satisfiable": not conflict, "deterministic": knowledge.deterministic}
+    counts = {"models": knowledge.models, "valid_vectors": vectors, "vectors": worlds}
+    rows = [
+        *sizes.items(),
+        *((key.replace("_", " "), integers.brief(n)) for key, n in counts.items()),
+        *facts.items(),
+    ]
+    note = f"\n\nThese rules cannot hold together: {listing(conflict, 40)}." if conflict else ""
+    data = (
+        {key: integers.digits(n) for key, n in counts.items()}
+        | facts
+        | sizes
+        | {"conflict": conflict}
+    )
+    emit(as_json, data, f"{task}\n{grid(rows)}{note}")
+
+
+def audit(
+    task: TaskPath,
+    support: SupportPath = None,
+    data: Data = None,
+    extractor: Maps = "declared",
+    annotated: Annotations = None,
+    annotated_rows: AnnotatedRows = None,
+    annotated_concepts: AnnotatedConcepts = None,
+    reconstruction: Reconstruction = False,
+    without: Without = None,
+    contradictions: OnContradiction = "refuse",
+    count_unseen: Annotated[
+        bool, typer.Option("--count-unseen", help="Multiply in the free choices for unseen values.")
+    ] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Add a table of optima under each mitigation.")
+    ] = False,
+    transfer: Annotated[
+        Path | None,
+        typer.Option(metavar="TASK", help="Does a shortcut give a wrong label under these rules?"),
+    ] = None,
+    maps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map",
+            metavar="ENCODER:TRUE=READ,...",
+            help="Is this map an optimum? Such as digit:0=5,6=1. Repeatable.",
+        ),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Exit with 1 unless proved shortcut-free with no value unseen."
+        ),
+    ] = False,
+    labels: Labels = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
+    as_json: Json = False,
+) -> None:
+    """Count the reasoning shortcuts that the rules and the data admit."""
+    knowledge = Knowledge.load(task, labels=labels)
+    options, asked = _options(knowledge, locals()), _parse_maps(maps or [])
+    other = transfer and Knowledge.load(
+        transfer, labels=labels if transfer.suffix == task.suffix else None
+    )
+    result = shortcuts.audit(knowledge, count_unseen=count_unseen, time_limit=time_limit, **options)
+    extras: dict[str, Any] = {"map": result.check_map(asked)} if asked else {}
+    time_limit = 0 if result.stopped == "interrupted" else time_limit
+    if other:
+        extras["transfer"] = result.transfer(other, time_limit=time_limit)
+    if compare:
+        extras["compare"] = shortcuts.compare(knowledge, time_limit=time_limit, **options)
+    everything = result.to_json() | {key: extra.to_json() for key, extra in extras.items()}
+    emit(as_json, everything, "\n\n".join(map(str, [result, *extras.values()])))
+    if strict and not result.passes:
+        raise typer.Exit(1)
+
+
+def _parse_maps(texts: list[str]) -> dict[str, dict[str, str]]:
+    maps: dict[str, dict[str, str]] = {}
+    for text in texts:
+        encoder, _, entries = text.partition(":")
+        for true, sign, predicted in (entry.partition("=") for entry in entries.split(",")):
+            if not sign:
+                raise LongwayError(
+                    f"--map {text}: expected ENCODER:TRUE=READ,..., such as digit:0=5,6=1."
+                )
+            maps.setdefault(encoder.strip(), {})[true] = predicted
+    return maps
+
+
+def plan(
+    task: TaskPath,
+    support: SupportPath = None,
+    data: Data = None,
+    extractor: Maps = "declared",
+    annotated: Annotations = None,
+    annotated_rows: AnnotatedRows = None,
+    annotated_concepts: AnnotatedConcepts = None,
+    reconstruction: Reconstruction = False,
+    without: Without = None,
+    contradictions: OnContradiction = "refuse",
+    cost: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]:COST", help="Such as digit=4:2.5. Repeatable."),
+    ] = None,
+    cannot_annotate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="Do without these units. Repeatable."),
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(help="Spend at most this, and leave the fewest optima.")
+    ] = None,
+    collect: Annotated[
+        bool, typer.Option("--collect", help="Find the fewest new combinations to collect instead.")
+    ] = False,
+    candidates: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="Find the fewest of these extra rules instead."),
+    ] = None,
+    run: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="With --data: use this model to suggest typical inputs."),
+    ] = None,
+    encoder: EncoderName = None,
+    count_unseen: Annotated[bool, typer.Option("--count-unseen", hidden=True)] = False,
+    labels: Labels = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
+    as_json: Json = False,
+) -> None:
+    """Find the cheapest fix that leaves only the intended concepts."""
+    if count_unseen:
+        raise LongwayError(
+            "plan does not take --count-unseen, which counts the intended map more than once."
+        )
+    if collect + bool(candidates) + bool(cost or cannot_annotate or run or budget is not None) > 1:
+        raise LongwayError("choose one kind of fix: annotations, --collect or --candidates.")
+    if run and not data:
+        raise LongwayError("--run picks rows of a data table, so it needs --data.")
+    knowledge = Knowledge.load(task, labels=labels)
+    options = _options(knowledge, locals())
+    result: shortcuts.Fix | shortcuts.Plan
+    if collect:
+        result = shortcuts.plan_collection(knowledge, time_limit=time_limit, **options)
+    elif candidates:
+        result = shortcuts.plan_rules(knowledge, candidates, time_limit=time_limit, **options)
+    else:
+        result = shortcuts.plan(
+            knowledge,
+            costs=dict(map(_parse_cost, cost or [])),
+            cannot_annotate=cannot_annotate or (),
+            budget=budget,
+            readings=_readings(knowledge, run, encoder) if run else None,
+            time_limit=time_limit,
+            **options,
+        )
+    emit(as_json, result.to_json(), result)
+
+
+def _parse_cost(text: str) -> tuple[str, float]:
+    unit, _, amount = text.rpartition(":")
+    try:
+        return unit, float(amount if unit else "")
+    except ValueError:
+        raise LongwayError(
+            f"--cost {text}: expected NAME[=VALUE]:COST, such as digit=4:2.5."
+        ) from None
+
+
+def _readings(knowledge: Knowledge, path: Path, encoder: str | None) -> Any:
+    from longway.training import Run
+
+    run = Run.load(path, encoders=import_factory(encoder))
+    if run.knowledge.tables["concepts"] != knowledge.tables["concepts"] or list(
+        run.knowledge.concepts
+    ) != list(knowledge.concepts):
+        raise LongwayError(
+            f"{path} was trained on other concepts than those of {knowledge.source}."
+        )
+    return run.readings

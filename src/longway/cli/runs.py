@@ -1,0 +1,132 @@
+"""`train`, `predict` and `report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import longway as lw
+from longway.cli.common import (
+    EncoderName,
+    Json,
+    SupportPath,
+    TaskPath,
+    emit,
+    import_factory,
+    progress_bars,
+)
+from longway.cli.flags import given, with_flags
+from longway.errors import DataError
+from longway.settings import Settings
+from longway.tables.writer import write_table
+
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Table = Annotated[
+    Path, typer.Option(metavar="CSV", help="The data table. Its paths are relative to it.")
+]
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to resume.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that is there.")]
+Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
+Backbone = Annotated[
+    str | None, typer.Option(help="The run's backbone, if it has to be downloaded or has moved.")
+]
+
+
+@with_flags(Settings)
+def train(
+    task: TaskPath,
+    data: Table,
+    out: Out,
+    support: SupportPath = None,
+    encoder: EncoderName = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Go on from this run's encoders.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Train on a data table. With annotations in it, the training is guided."""
+    knowledge = lw.Knowledge.load(task)
+    with progress_bars() as progress:
+        run = lw.train(
+            knowledge,
+            data,
+            encoders=import_factory(encoder),
+            support=support,
+            out=out,
+            overwrite=overwrite,
+            init=init,
+            progress=progress,
+            **given(settings),
+        )
+    summarise(run, out, as_json)
+
+
+def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
+    findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt"})
+    text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
+    emit(as_json, {"run": str(out), **findings, "warnings": run.warnings}, text)
+
+
+def _load(path: Path, encoder: str | None, device: str, backbone: str | None) -> lw.Run:
+    run = lw.Run.load(path, encoders=import_factory(encoder), device=device)
+    run.backbone = backbone
+    return run
+
+
+def _keep_apart(out: Path | None, run: Path, *sources: Path | None) -> None:
+    own = [
+        path
+        for path in run.glob("*")
+        if path.stem in ("run", "task", "weights", "evaluation", "support")
+    ]
+    for source in (*sources, *own):
+        if out and source and out.exists() and source.exists() and out.samefile(source):
+            raise DataError(
+                f"--out {out} would replace a file that this command reads. Choose another."
+            )
+
+
+def predict(
+    run: RunPath,
+    data: Table,
+    out: Annotated[Path, typer.Option(metavar="CSV", help="The table to write.")],
+    task: Annotated[
+        Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
+    ] = None,
+    encoder: EncoderName = None,
+    device: Device = "cpu",
+    backbone: Backbone = None,
+    as_json: Json = False,
+) -> None:
+    """Write the concepts and labels of each row, with confidences."""
+    _keep_apart(out, run, data, task)
+    loaded = _load(run, encoder, device, backbone)
+    with progress_bars() as loaded.progress:
+        columns = loaded.predict(data, task=task)
+    rows = list(zip(*columns.values(), strict=True))
+    write_table(out, list(columns), rows)
+    emit(as_json, {"out": str(out), "rows": len(rows)}, f"Wrote {len(rows):,} rows to {out}.")
+
+
+def report(
+    run: RunPath,
+    data: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Evaluate on this table instead.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="HTML", help="By default, RUN/report.html.")
+    ] = None,
+    encoder: EncoderName = None,
+    device: Device = "cpu",
+    backbone: Backbone = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page that shows what a run has learnt."""
+    _keep_apart(out, run, data)
+    source = run if data is None else _load(run, encoder, device, backbone)
+    page = lw.report.write_report(source, out or run / "report.html", data=data)
+    emit(as_json, {"report": str(page)}, f"Wrote {page}.")

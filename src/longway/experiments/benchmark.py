@@ -1,0 +1,40 @@
+"""What `reproduce` needs to know about an experiment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from longway.training.jobs import Work
+
+Preset = Literal["fast", "paper"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One entry of a table, and the settings to choose among for it."""
+
+    keys: Mapping[str, Any]
+    candidates: Sequence[Mapping[str, Any]]
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(str, self.keys.values()))
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    title: str
+    cells: Callable[[Preset], Sequence[Cell]]
+    work: Work
+    """Takes a cell's keys, and `preset`, `seed`, `settings` and `backbone`."""
+    source: Callable[[str | None], str]
+    """Makes the data ready, given any backbone, and says what it is."""
+    columns: Mapping[str, str]
+    """The title of each metric in the table."""
+    seeds: int = 5
+    select_by: str = "val_label_f1"
+    until_converged: bool = False
+    """Try seeds until `seeds` runs have converged, and summarise only those."""
+    notes: str = ""
