@@ -11,7 +11,7 @@ import tasks
 
 import longway as lw
 from longway.experiments.reproduce import BENCHMARKS
-from longway.settings import Settings
+from longway.settings import StreamSettings
 from longway.training.jobs import Runner
 from longway.training.sweeping import select
 
@@ -114,7 +114,7 @@ def test_a_cluster_gives_the_local_results_although_a_worker_is_killed(cli, tmp_
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_every_cell_has_at_most_six_valid_settings(name, preset):
     for cell in BENCHMARKS[name].cells(preset):
-        assert 1 <= len([Settings.checked(**settings) for settings in cell.candidates]) <= 6
+        assert 1 <= len([StreamSettings.checked(**settings) for settings in cell.candidates]) <= 6
 
 
 def test_reproduce_writes_its_tables(cli, tmp_path):

@@ -15,7 +15,7 @@ from longway.knowledge import Knowledge
 from longway.shortcuts import audit, plan
 
 if TYPE_CHECKING:
-    from longway import data, nn, report, training
+    from longway import continual, data, nn, report, training
     from longway.training import Run, train
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "LongwayError",
     "Run",
     "audit",
+    "continual",
     "data",
     "metrics",
     "nn",

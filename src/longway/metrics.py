@@ -1,4 +1,4 @@
-"""Metrics as plain functions of sequences, NumPy arrays or tensors. Every result is in 0..1."""
+"""Metrics as plain functions of sequences, NumPy arrays or tensors."""
 
 from __future__ import annotations
 
@@ -9,7 +9,18 @@ from numpy.typing import NDArray
 
 from longway.errors import DataError
 
-__all__ = ["accuracy", "collapse", "confusion", "ece", "macro_f1", "weighted_f1"]
+__all__ = [
+    "accuracy",
+    "backward_transfer",
+    "collapse",
+    "confusion",
+    "ece",
+    "final_accuracy",
+    "forgetting",
+    "forward_transfer",
+    "macro_f1",
+    "weighted_f1",
+]
 
 
 def _pair(first: Any, second: Any) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -85,3 +96,43 @@ def ece(confidence: Any, correct: Any, *, bins: int = 10) -> float:
         raise DataError("ece needs at least one bin, and confidences in 0..1.")
     index = np.searchsorted(np.arange(1, bins) / bins, confidence)
     return float(np.abs(np.bincount(index, weights=correct - confidence)).sum() / len(index))
+
+
+# From an accuracy matrix: A[t][s] is the accuracy on task s after training on task t. Cells that
+# were not measured may be NaN or None, and are left out.
+
+
+def _matrix(accuracies: Any) -> NDArray[np.float64]:
+    matrix = np.array(accuracies.tolist() if hasattr(accuracies, "detach") else accuracies, float)
+    if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
+        raise DataError(f"an accuracy matrix must be square, not of the shape {matrix.shape}.")
+    return matrix
+
+
+def _mean(values: NDArray[np.float64]) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else 0.0
+
+
+def final_accuracy(accuracies: Any) -> float:
+    """The mean over s of A[T][s]: Class-IL or Task-IL, according to how A was measured."""
+    return _mean(_matrix(accuracies)[-1])
+
+
+def backward_transfer(accuracies: Any) -> float:
+    """The mean over s < T of A[T][s] - A[s][s]. It is 0 for a single task."""
+    matrix = _matrix(accuracies)
+    return _mean((matrix[-1] - matrix.diagonal())[:-1])
+
+
+def forward_transfer(accuracies: Any, untrained: Any) -> float:
+    """The mean over s > 1 of A[s - 1][s] - an untrained model's accuracy on s."""
+    matrix = _matrix(accuracies)
+    return _mean(matrix.diagonal(1) - _pair(matrix[0], np.array(untrained, float))[1][1:])
+
+
+def forgetting(accuracies: Any) -> float:
+    """The mean over s < T of max over s <= t < T of A[t][s], less A[T][s]."""
+    matrix = _matrix(accuracies)
+    best = np.array([np.fmax.reduce(matrix[s:-1, s]) for s in range(len(matrix) - 1)])
+    return _mean(best - matrix[-1, :-1])

@@ -104,3 +104,24 @@ class Settings(BaseModel):
     def epochs_for(self, rows: int) -> int:
         least = math.ceil(_LEAST_STEPS / self.steps_per_epoch(rows))
         return self.epochs or min(200, max(_LEAST_EPOCHS, least))
+
+
+class StreamSettings(Settings):
+    """Every option of `train_stream`. Epochs and trials are for each task."""
+
+    strategy: Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"] = (
+        "cool"
+    )
+    """How earlier tasks are kept. offline, the upper bound, trains on all tasks at once."""
+    memory: int = Field(1000, ge=0)
+    """The rows that a replay strategy keeps."""
+    replay_size: int | None = Field(None, ge=1)
+    """The rows replayed in each step. By default, the batch size."""
+    alpha: float | None = Field(None, ge=0)
+    """The weight of the strategy's own term. By default 1, and 100 for ewc."""
+    beta: float = Field(1.0, ge=0)
+    """For cool and der++, the weight of the replayed labels."""
+    direction: Literal["current-stored", "stored-current"] = "current-stored"
+    """For cool, the order of the KL's arguments."""
+    smoothing: float = Field(0.01, ge=0)
+    """The weight of a penalty on over-confident concepts."""

@@ -22,6 +22,7 @@ _COMMANDS = {
     "audit": "auditing",
     "plan": "auditing",
     "train": "runs",
+    "continual": "runs",
     "predict": "runs",
     "report": "runs",
     "sweep": "experiments",

@@ -13,10 +13,12 @@ from longway.cli.common import (
     EncoderName,
     Json,
     Labels,
+    OwnRules,
     SupportPath,
     TaskPath,
     emit,
     import_factory,
+    rules_of,
 )
 from longway.errors import LongwayError, listing
 from longway.knowledge import Knowledge
@@ -54,6 +56,36 @@ OnContradiction = Annotated[
 TimeLimit = Annotated[
     float, typer.Option(metavar="SECONDS", help="Then report what is known. inf means no limit.")
 ]
+Stream = Annotated[
+    bool,
+    typer.Option(
+        "--stream", help="Take the table's tasks in turn: each alone, all so far, and a plan."
+    ),
+]
+
+
+def _show_stream(
+    knowledge: Knowledge, options: Options, arguments: dict[str, Any], others: list[str]
+) -> shortcuts.Audit | None:
+    """With `--stream`, print the stream's audit and return that of all its tasks."""
+    if not arguments["stream"]:
+        if arguments["rules"]:
+            raise LongwayError("--rules names the tasks of a stream, so it needs --stream.")
+        return None
+    if wrong := [name for name in others if arguments[name] not in (None, False, [])]:
+        raise LongwayError(
+            f"--stream cannot be used with --{wrong[0].replace('_', '-').replace('maps', 'map')}."
+        )
+    rules, time_limit = rules_of(arguments["rules"]), arguments["time_limit"]
+    result = shortcuts.audit_stream(knowledge, rules=rules, time_limit=time_limit, **options)
+    plans, whole = [stage.plan for stage in result.stages], result.stages[-1].so_far
+    summary = {
+        "annotate": [unit for plan in plans for unit in plan.annotate],
+        "cost": sum(plan.cost for plan in plans),
+        "optimal": all(plan.optimal for plan in plans),
+    }
+    emit(arguments["as_json"], whole.to_json() | summary | {"stream": result.to_json()}, result)
+    return whole
 
 
 def _options(knowledge: Knowledge, arguments: dict[str, Any]) -> Options:
@@ -127,6 +159,8 @@ def audit(
             "--strict", help="Exit with 1 unless proved shortcut-free with no value unseen."
         ),
     ] = False,
+    stream: Stream = False,
+    rules: OwnRules = None,
     labels: Labels = None,
     time_limit: TimeLimit = DEFAULT_SECONDS,
     as_json: Json = False,
@@ -134,6 +168,10 @@ def audit(
     """Count the reasoning shortcuts that the rules and the data admit."""
     knowledge = Knowledge.load(task, labels=labels)
     options, asked = _options(knowledge, locals()), _parse_maps(maps or [])
+    if whole := _show_stream(
+        knowledge, options, locals(), ["count_unseen", "compare", "transfer", "maps"]
+    ):
+        raise typer.Exit(int(strict and not whole.passes))
     other = transfer and Knowledge.load(
         transfer, labels=labels if transfer.suffix == task.suffix else None
     )
@@ -198,6 +236,8 @@ def plan(
     ] = None,
     encoder: EncoderName = None,
     count_unseen: Annotated[bool, typer.Option("--count-unseen", hidden=True)] = False,
+    stream: Stream = False,
+    rules: OwnRules = None,
     labels: Labels = None,
     time_limit: TimeLimit = DEFAULT_SECONDS,
     as_json: Json = False,
@@ -213,6 +253,13 @@ def plan(
         raise LongwayError("--run picks rows of a data table, so it needs --data.")
     knowledge = Knowledge.load(task, labels=labels)
     options = _options(knowledge, locals())
+    if _show_stream(
+        knowledge,
+        options,
+        locals(),
+        ["cost", "cannot_annotate", "budget", "collect", "candidates", "run"],
+    ):
+        return
     result: shortcuts.Fix | shortcuts.Plan
     if collect:
         result = shortcuts.plan_collection(knowledge, time_limit=time_limit, **options)

@@ -34,6 +34,19 @@ EncoderName = Annotated[
         metavar="MODULE:FACTORY", help="Your own function from (shape, outputs) to a torch module."
     ),
 ]
+OwnRules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--rules", metavar="NAME=TASK", help="The task file of one task of a stream. Repeatable."
+    ),
+]
+
+
+def rules_of(texts: list[str] | None) -> dict[str, str]:
+    for text in texts or ():
+        if "=" not in text:
+            raise LongwayError(f"--rules {text}: expected NAME=TASK, such as 2=product.toml.")
+    return dict(text.split("=", 1) for text in texts or ())
 
 
 def emit(as_json: bool, data: Mapping[str, Any], text: object) -> None:

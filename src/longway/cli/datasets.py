@@ -1,4 +1,4 @@
-"""`data fetch`."""
+"""`data fetch` and `data render`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import longway as lw
+from longway.cli.common import progress_bars
 
 data = typer.Typer(help="Get data sets.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -20,4 +21,12 @@ def fetch(
 ) -> None:
     """Download a data set into the cache, and verify its checksums."""
     folder = lw.data.fetch_mnist(url=url) if url else lw.data.fetch_mnist()
+    print(f"{name} is in {folder}.")
+
+
+@data.command()
+def render(name: Annotated[Literal["cle4evr"], typer.Argument(help="The data set.")]) -> None:
+    """Render a data set into the cache. If it is stopped, it goes on from there."""
+    with progress_bars() as progress:
+        folder = lw.data.render_cle4evr(progress=progress)
     print(f"{name} is in {folder}.")

@@ -67,7 +67,12 @@ def _report_failures(failures: list[str]) -> None:
 
 
 def reproduce(
-    name: Annotated[str, typer.Argument(help="xor, addition, even-odd, add-mul or bdd-oia.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="xor, addition, even-odd, add-mul, bdd-oia, mnadd-seq, mnadd-shortcut or cle4evr."
+        ),
+    ],
     out: Folder,
     seeds: Annotated[
         int | None, typer.Option(min=1, help="Runs for each cell. For Table 2, optimal runs.")

@@ -11,15 +11,17 @@ import longway as lw
 from longway.cli.common import (
     EncoderName,
     Json,
+    OwnRules,
     SupportPath,
     TaskPath,
     emit,
     import_factory,
     progress_bars,
+    rules_of,
 )
 from longway.cli.flags import given, with_flags
 from longway.errors import DataError
-from longway.settings import Settings
+from longway.settings import Settings, StreamSettings
 from longway.tables.writer import write_table
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -65,8 +67,38 @@ def train(
     summarise(run, out, as_json)
 
 
+@with_flags(StreamSettings, but=["label_weight", "reconstruction", "style_weight"])
+def continual(
+    task: TaskPath,
+    data: Table,
+    out: Out,
+    rules: OwnRules = None,
+    support: SupportPath = None,
+    encoder: EncoderName = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Learn the tasks of a table in turn. Run it again on RUN to resume, or to add tasks."""
+    knowledge = lw.Knowledge.load(task)
+    with progress_bars() as progress:
+        run = lw.training.train_stream(
+            knowledge,
+            data,
+            rules=rules_of(rules),
+            encoders=import_factory(encoder),
+            support=support,
+            out=out,
+            overwrite=overwrite,
+            progress=progress,
+            **given(settings),
+        )
+    summarise(run, out, as_json)
+
+
 def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
     findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt"})
+    findings |= {"stream": run.record.stream.summary()} if run.record.stream else {}
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
     emit(as_json, {"run": str(out), **findings, "warnings": run.warnings}, text)
 

@@ -1,6 +1,7 @@
 """Images and features as data sets."""
 
 from longway.data.bdd_oia import load_bdd_oia
+from longway.data.cle4evr import load_cle4evr, render_cle4evr
 from longway.data.examples import Examples
 from longway.data.loading import read_examples
 from longway.data.mnist import fetch_mnist, load_mnist, read_idx
@@ -11,8 +12,10 @@ __all__ = [
     "ImagePool",
     "fetch_mnist",
     "load_bdd_oia",
+    "load_cle4evr",
     "load_mnist",
     "read_examples",
     "read_idx",
+    "render_cle4evr",
     "save_table",
 ]

@@ -67,6 +67,11 @@ class Examples:
         first = np.zeros(1, np.int64)
         return {name: tuple(column.take(first).shape[1:]) for name, column in self.inputs.items()}
 
+    @property
+    def annotated(self) -> bool:
+        """Whether any row has a concept filled in."""
+        return bool((self.values[:, self.knowledge.concept_slots] != UNKNOWN).any())
+
     def place(self, row: int) -> str:
         return f"{self.source}, row {self.lines[row]}"
 
@@ -79,6 +84,24 @@ class Examples:
             splits=self.splits[selection],
             lines=self.lines[selection],
             tasks=None if self.tasks is None else self.tasks[selection],
+        )
+
+    @staticmethod
+    def joined(parts: Sequence[Examples]) -> Examples:
+        """The rows of `parts`, which must have the same rules, one after another."""
+        first = parts[0]
+        if any(part.knowledge.tables != first.knowledge.tables for part in parts):
+            raise DataError(f"{first.source}: rows under different rules cannot be trained as one.")
+        tasks = [part.tasks for part in parts if part.tasks is not None]
+        return replace(
+            first,
+            inputs={
+                name: Column.joined([part.inputs[name] for part in parts]) for name in first.inputs
+            },
+            values=np.concatenate([part.values for part in parts]),
+            splits=np.concatenate([part.splits for part in parts]),
+            lines=np.concatenate([part.lines for part in parts]),
+            tasks=np.concatenate(tasks) if len(tasks) == len(parts) else None,
         )
 
     def under(self, knowledge: Knowledge) -> Examples:

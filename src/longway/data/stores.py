@@ -67,6 +67,19 @@ class Spool:
 
 
 @dataclass(frozen=True)
+class Chained:
+    """The rows of several columns, one after another."""
+
+    columns: Sequence[Column]
+
+    def take(self, indices: Indices) -> Tensor:
+        starts = np.cumsum([0, *(len(column.items) for column in self.columns)])
+        which = np.searchsorted(starts, indices, side="right") - 1
+        parts = [self.columns[i].take(indices[which == i] - starts[i]) for i in np.unique(which)]
+        return torch.cat(parts)[np.argsort(np.argsort(which, kind="stable"))]
+
+
+@dataclass(frozen=True)
 class Column:
     """One input of a task: for each row, which item of `store` it is."""
 
@@ -80,3 +93,12 @@ class Column:
 
     def take(self, rows: Indices) -> Tensor:
         return self.store.take(self.items[rows])
+
+    @staticmethod
+    def joined(columns: Sequence[Column]) -> Column:
+        if all(column.store is columns[0].store for column in columns):
+            return Column(
+                columns[0].store, np.concatenate([c.items for c in columns]), columns[0].paths
+            )
+        paths = [c.paths[item] if c.paths else "" for c in columns for item in c.items.tolist()]
+        return Column(Chained(columns), np.arange(len(paths)), paths)

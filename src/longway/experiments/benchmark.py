@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-from longway.training.jobs import Work
+from longway.training.jobs import Result, Work
 
 Preset = Literal["fast", "paper"]
 
@@ -38,3 +39,5 @@ class Benchmark:
     until_converged: bool = False
     """Try seeds until `seeds` runs have converged, and summarise only those."""
     notes: str = ""
+    figures: Callable[[Sequence[Result], Path], None] | None = None
+    """Draws anything more, from all runs."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from longway.data import load_mnist
 from longway.knowledge import Knowledge
 from longway.nn.networks import Shape
 
@@ -16,6 +17,10 @@ Pairs = list[tuple[int, int]]
 
 def task(name: str) -> Knowledge:
     return Knowledge.load(Path(__file__).parent / "tasks" / f"{name}.toml")
+
+
+def mnist_source(backbone: str | None) -> str:
+    return load_mnist().source
 
 
 def both_orders(*pairs: tuple[int, int]) -> Pairs:

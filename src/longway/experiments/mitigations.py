@@ -15,7 +15,14 @@ from torch import nn
 from longway.data import Examples, load_mnist
 from longway.data.stores import Column, InMemory
 from longway.experiments.benchmark import Benchmark, Cell, Preset
-from longway.experiments.catalogue import ALL_PAIRS, EVEN_ODD, both_orders, task, two_layer_cnn
+from longway.experiments.catalogue import (
+    ALL_PAIRS,
+    EVEN_ODD,
+    both_orders,
+    mnist_source,
+    task,
+    two_layer_cnn,
+)
 from longway.knowledge.diagram import Rows
 from longway.nn import Reasoner, codec, papers
 from longway.nn.networks import mlp
@@ -77,10 +84,6 @@ def _experiment(
     }
 
 
-def _mnist_source(backbone: str | None) -> str:
-    return load_mnist().source
-
-
 def _digit_networks(job: Job, *, width: int = 64) -> Networks:
     if job["preset"] == "paper":
         return Networks(partial(papers.cnn, width=width), papers.pair_decoder)
@@ -138,7 +141,7 @@ def _addition_cells(preset: Preset) -> list[Cell]:
             dict.fromkeys(("none", "DIS"), _PAPER_MNIST | {"decay": 0.99, "warmup": 0.04})
         )
     return _table_2_cells(
-        {"none": {"epochs": 12, "learning_rate": 5e-3}, "DIS": {"epochs": 5, "learning_rate": 5e-3}}
+        {"none": {"epochs": 8, "learning_rate": 5e-3}, "DIS": {"epochs": 5, "learning_rate": 5e-3}}
     )
 
 
@@ -164,7 +167,7 @@ _PAPER_WEIGHTS: dict[str, tuple[float, ...]] = {
     "sl": (0.1, 2, 5, 0.1),
     "ltn": (0.5, 2, 0.01, 0.1),
 }
-_PAPER_BEST = {
+_PAPER_BEST: dict[str, list[tuple[float, float]]] = {
     "dpl": [
         (1e-3, 1),
         (5e-3, 1),
@@ -278,7 +281,7 @@ _TABLE_3 = Benchmark(
     "Table 3: MNIST-EvenOdd",
     _even_odd_cells,
     _even_odd,
-    _mnist_source,
+    mnist_source,
     {
         "label_f1": "F1(Y)",
         "label_weighted_f1": "weighted F1(Y)",
@@ -294,7 +297,7 @@ BENCHMARKS = {
         title="Table 2: MNIST-Addition",
         cells=_addition_cells,
         work=_addition,
-        source=_mnist_source,
+        source=mnist_source,
         seeds=10,
     ),
     "even-odd": _TABLE_3,

@@ -12,13 +12,13 @@ from typing import Any
 
 from longway import files
 from longway.errors import LongwayError, suggest
-from longway.experiments import driving, mitigations
+from longway.experiments import driving, lifelong, mitigations
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.report import plots
 from longway.training.jobs import Job, Result, Runner
 from longway.training.sweeping import select, write_results
 
-BENCHMARKS: dict[str, Benchmark] = mitigations.BENCHMARKS | driving.BENCHMARKS
+BENCHMARKS: dict[str, Benchmark] = mitigations.BENCHMARKS | driving.BENCHMARKS | lifelong.BENCHMARKS
 _TRIES_PER_RUN = 20
 
 
@@ -83,6 +83,8 @@ def reproduce(
     if tuning:
         write_results(out / "tuning.csv", tuning)
     _draw(out / "confusions", runs)
+    if benchmark.figures is not None:
+        benchmark.figures(rows, out)
     table = _markdown(name, cells, runs, f"Data: {common['data']}. Preset: {preset}.")
     files.write_text(out / "table.md", table)
     failures = [

@@ -25,5 +25,12 @@ def _warp(images: Tensor) -> Tensor:
     aspect = images.shape[-2] / images.shape[-1]
     cos, sin = scale * turn.cos(), scale * turn.sin()
     rows = [cos, (shear - sin) * aspect, draws[3] * 0.14, sin / aspect, cos, draws[4] * 0.14]
-    grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), False)
+    # As affine_grid, which is slower: it copies the pixel centres for every image.
+    y, x = ((2 * torch.arange(side).to(images) + 1) / side - 1 for side in images.shape[2:])
+    centres = functional.pad(torch.cartesian_prod(y, x).flip(1), (0, 1), value=1)
+    grid = (
+        (torch.stack(rows, 1).view(-1, 3) @ centres.T)
+        .view(-1, 2, len(y), len(x))
+        .permute(0, 2, 3, 1)
+    )
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

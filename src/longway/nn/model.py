@@ -50,6 +50,10 @@ class Model(nn.Module):
         concepts, mask = codec.observed(batch, self.knowledge.concepts)
         return concept_loss(self.knowledge, logits, concepts, mask=mask)
 
+    def log_marginals(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
+        """Each concept's and label's log-probabilities: `(rows, *array_shape, n_values)`."""
+        return self.predictor.log_marginals(self.with_given(logits, batch))
+
     def decide(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
         """A value for each concept and label NAME, and its probability as `NAME_confidence`."""
         logits = self.with_given(logits, batch)

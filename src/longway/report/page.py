@@ -13,7 +13,7 @@ from longway.knowledge import Knowledge
 from longway.report import plots
 from longway.training.evaluation import Evaluation
 from longway.training.folder import RunFolder, read_json
-from longway.training.record import Record
+from longway.training.record import Record, StreamRecord
 from longway.training.run import Run
 
 _METRICS = {
@@ -69,6 +69,17 @@ def _curves(record: Record) -> str | None:
     return plots.embedded(plots.line_figure(panels, "epoch")) if panels else None
 
 
+def _stream_picture(stream: StreamRecord) -> str | None:
+    titles = {
+        "class_il_y": "Label accuracy",
+        "class_il_c": "Concept accuracy",
+        "stability": "Concepts as first learnt",
+    }
+    matrices = {title: stream.matrix(metric) for metric, title in titles.items()}
+    matrices = {t: m for t, m in matrices.items() if any(cell is not None for cell in m[-1])}
+    return plots.embedded(plots.stream_figure(matrices, stream.tasks)) if matrices else None
+
+
 def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("longway.report", "."),
@@ -96,6 +107,7 @@ def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
             if any(k in found for found in evaluation.metrics.values())
         },
         curves=_curves(record),
+        stream_picture=record.stream and _stream_picture(record.stream),
         matrices=matrices,
         gallery=[(concept, list(group)) for concept, group in shelves],
         best=min(record.trials, key=lambda trial: trial.score, default=None),

@@ -5,6 +5,7 @@ from longway.shortcuts.comparing import compare
 from longway.shortcuts.fixes import Fix, plan_collection, plan_rules
 from longway.shortcuts.naming import Shortcut
 from longway.shortcuts.planning import Plan, plan
+from longway.shortcuts.streams import audit_stream
 
 __all__ = [
     "Audit",
@@ -12,6 +13,7 @@ __all__ = [
     "Plan",
     "Shortcut",
     "audit",
+    "audit_stream",
     "compare",
     "plan",
     "plan_collection",

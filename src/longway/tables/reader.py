@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from longway import files
@@ -71,6 +71,10 @@ class Table:
             hint = suggest(name, others).replace("The choices are", "The columns are")
             raise DataError(f"{self.name}: there is no column {name!r}. {hint}".rstrip())
         return self.columns[index]
+
+    def rows(self, indices: Sequence[int]) -> Table:
+        columns: list[Sequence[str]] = [[column[i] for i in indices] for column in self.columns]
+        return replace(self, columns=columns, lines=[self.lines[i] for i in indices])
 
     def place(self, row: int, column: str | None = None) -> str:
         return f"{self.name}, row {self.lines[row]}" + (f", column {column!r}" if column else "")

@@ -221,3 +221,19 @@ def with_labels(knowledge: Knowledge, vectors: Rows) -> Rows:
     sift(knowledge, rows, "the support", range(len(rows)), strict=True)
     origin, filled = knowledge.diagram.completions(rows, set(knowledge.label_slots))
     return filled[np.unique(origin, return_index=True)[1]]
+
+
+def rows_by_task(source: str, tasks: NDArray[np.str_] | None) -> dict[str, list[int]]:
+    """The rows of each task of a stream, in the order in which the tasks first appear."""
+    if tasks is None:
+        raise DataError(
+            f"{source}: a stream needs a column 'task' that says where each row belongs."
+        )
+    found: dict[str, list[int]] = {}
+    for row, name in enumerate(tasks.tolist()):
+        found.setdefault(name, []).append(row)
+    if blank := found.get(""):
+        raise DataError(
+            f"{source}: {len(blank)} row(s) have no task, from data row {blank[0] + 1}."
+        )
+    return found

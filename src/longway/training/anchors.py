@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from longway.data.examples import Examples
-from longway.data.stores import Indices
+from longway.data.stores import Chained, Indices
 from longway.knowledge.diagram import UNKNOWN
 from longway.nn.networks import is_image
 from longway.nn.perception import Perception
@@ -30,7 +30,8 @@ class Anchors:
     """
 
     def __init__(self, perception: Perception, index: int, examples: Examples) -> None:
-        self._examples, self._feeds = examples, perception.feeds[index]
+        parts = zip(*perception.feeds[index], strict=True)
+        self._columns = [Chained([examples.inputs[key] for key in keys]) for keys in parts]
         encoder = perception.encoders[index]
         values = np.concatenate([examples.values[:, item.slots] for item in encoder.inputs])
         self.items = np.flatnonzero((values != UNKNOWN).any(axis=1))
@@ -42,14 +43,7 @@ class Anchors:
         self._neighbours = self._nearest(len(values), max(map(len, encoder.domains)))
 
     def inputs(self, items: Indices) -> Tensor:
-        which, rows = np.divmod(items, len(self._examples))
-        parts = [
-            torch.cat(
-                [self._examples.inputs[key].take(rows[which == i]) for key in self._feeds[i]], -1
-            )
-            for i in np.unique(which)
-        ]
-        stack = torch.cat(parts)[np.argsort(np.argsort(which, kind="stable"))]
+        stack = torch.cat([column.take(items) for column in self._columns], -1)
         return stack / 255 if stack.dtype == torch.uint8 else stack
 
     def _nearest(self, total: int, classes: int) -> Indices:

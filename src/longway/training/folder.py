@@ -31,6 +31,7 @@ class RunFolder:
         self.path = Path(path)
         self.record, self.task = self.path / "run.json", self.path / "task.toml"
         self.weights = self.path / "weights.safetensors"
+        self.state = self.path / "state.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.evaluation, self.support = self.path / "evaluation.json", self.path / "support.csv"
 

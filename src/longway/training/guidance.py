@@ -28,10 +28,11 @@ from longway.nn.circuit import Circuit
 from longway.nn.codec import Batch
 from longway.nn.losses import divergence
 from longway.nn.model import evaluating
+from longway.nn.perception import per_input
 from longway.nn.reasoner import Reasoner
 from longway.training import loop
 from longway.training.anchors import Anchors
-from longway.training.objective import Objective
+from longway.training.objective import Objective, Pass
 from longway.training.record import Trial
 
 LEAST_TRIALS = 3
@@ -199,10 +200,35 @@ class Guide:
                     terms.append(divergence(expected.log(), log_mean))
         return torch.stack(terms).mean()
 
+    def _step(
+        self, batch: Batch, random: np.random.Generator, recipe: Recipe | None
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The objective's loss, the loss on some annotations, and the outputs for `batch`."""
+        passes = []
+
+        def encode(rows: Batch) -> Pass:
+            passes.append(self._forward(rows, random, recipe, 0.1 if recipe else 0.0))
+            return passes[-1][:2]
+
+        loss, size = self._objective(batch, encode), len(next(iter(batch.values())))
+        _, outputs, annotated = passes[0]
+        pairs = zip(self._perception.encoders, outputs, strict=True)  # replayed rows come last
+        return loss, annotated, [torch.cat([p[:size] for p in per_input(e, o)]) for e, o in pairs]
+
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         """After the trials: the objective, with a few annotations still in every batch."""
-        inputs, outputs, annotated = self._forward(batch, random, None, 0.0)
-        return self._objective.total(self._objective.terms(batch, inputs, outputs)) + annotated / 4
+        loss, annotated, _ = self._step(batch, random, None)
+        return loss + annotated / 4
+
+    def _into_support(self, within: Circuit, batch: Batch, outputs: Sequence[Tensor]) -> Tensor:
+        """Added to the objective, it moves half of the label loss to the support's vectors."""
+        logits = self._perception.assemble(outputs)
+        inside: Tensor = within(self._potentials(logits, batch)).nan_to_num(neginf=0).mean()
+        return (
+            -self._settings.label_weight
+            * (inside + self._objective.model.label_loss(logits, batch))
+            / 2
+        )
 
     def trial(self, number: int, random: np.random.Generator, tick: Callable[[int], None]) -> None:
         """Train the model from where it stands, by the `number`-th recipe."""
@@ -213,22 +239,18 @@ class Guide:
         warm_up = min(_WARM_UP_STEPS, steps) if self._anchors else 0
 
         def loss(batch: Batch, step: int) -> Tensor:
+            total: Tensor | float = 0.0
             if step >= _HELD * steps:
-                return objective.total(objective(batch))
-            inputs, outputs, annotated = self._forward(
-                batch, random, recipe, 0.3 if step < 0 else 0.1
-            )
-            total = recipe.annotation_weight * annotated
-            total = total + recipe.frequency_weight * self._frequency_loss(
-                outputs, covering=recipe.covering
-            )
+                plain: Tensor = objective(batch)
+                return plain
             if step < 0:
-                return total
-            terms = objective.terms(batch, inputs, outputs)
-            if self._within is not None and recipe.within_support:
-                inside = self._within(self._potentials(self._perception.assemble(outputs), batch))
-                terms["label"] = (terms["label"] - inside.nan_to_num(neginf=0).mean()) / 2
-            return total + objective.total(terms)
+                _, outputs, annotated = self._forward(batch, random, recipe, 0.3)
+            else:
+                total, annotated, outputs = self._step(batch, random, recipe)
+                if self._within is not None and recipe.within_support:
+                    total = total + self._into_support(self._within, batch, outputs)
+            held = self._frequency_loss(outputs, covering=recipe.covering)
+            return total + recipe.annotation_weight * annotated + recipe.frequency_weight * held
 
         epochs = (loop.epoch_rows(examples, settings, random) for _ in itertools.count())
         rows = itertools.islice(itertools.chain.from_iterable(epochs), warm_up + steps)
@@ -251,9 +273,7 @@ class Guide:
         with evaluating(perception):
             for batch in self._probe.batches():
                 batch = loop.on_device(batch, self._settings.device)
-                outputs.append(
-                    [perception.encode(i, x) for i, x in enumerate(perception.gather(batch))]
-                )
+                outputs.append(self._objective.encode(batch)[1])
                 losses.append(
                     -self._reasoner.models(
                         self._potentials(perception.assemble(outputs[-1]), batch)

@@ -21,6 +21,8 @@ from longway.settings import Settings
 from longway.training import loop
 
 STYLE_DIMENSIONS = 10
+Pass = tuple[Sequence[Tensor], Sequence[Tensor]]
+"""The inputs and the outputs of each encoder."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,9 @@ def build_model(
 class Objective(nn.Module):
     """The predictor's loss plus the weighted mitigations. All of them combine freely."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        settings: Settings,
-        shapes: Mapping[str, Shape],
-        networks: Networks,
-    ) -> None:
+    def __init__(self, model: Model, settings: Settings, networks: Networks) -> None:
         super().__init__()
-        self.settings = settings
-        self.model = build_model(knowledge, settings, shapes, networks)
+        self.model, self.settings = model, settings
         self.reconstruction = None
         if settings.reconstruction:
             perception = self.model.perception
@@ -118,15 +113,20 @@ class Objective(nn.Module):
         }
         return torch.stack([weights[name] * term for name, term in terms.items()]).sum()
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def encode(self, batch: Batch) -> Pass:
         perception = self.model.perception
         inputs = perception.gather(batch)
-        return self.terms(batch, inputs, [perception.encode(i, x) for i, x in enumerate(inputs)])
+        return inputs, [perception.encode(index, stack) for index, stack in enumerate(inputs)]
+
+    def forward(self, batch: Batch, encode: Callable[[Batch], Pass] | None = None) -> Tensor:
+        """The loss of one step. `encode` may stand in for the plain pass through the encoders."""
+        return self.total(self.terms(batch, *(encode or self.encode)(batch)))
 
     @torch.no_grad()
     def mitigation_loss(self, examples: Examples) -> float:
         """The unweighted sum of the mitigation terms that are on, over some of `examples`."""
         rows = examples.spread(1000)
         with evaluating(self), loop.seeded(self.settings):
-            terms = self(loop.on_device(rows.batch(range(len(rows))), self.settings.device))
+            batch = loop.on_device(rows.batch(range(len(rows))), self.settings.device)
+            terms = self.terms(batch, *self.encode(batch))
         return float(sum(term for name, term in terms.items() if name != "label"))

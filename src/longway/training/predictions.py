@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from longway.data.examples import Examples
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn import codec
-from longway.nn.model import Model
+from longway.nn.model import Model, evaluating
 from longway.training.loop import on_device
 
 _INPUTS_PER_BATCH = 512
@@ -26,23 +26,46 @@ class Predictions:
 
     positions: Rows
     confidence: NDArray[np.float32]
+    restricted: Rows
+    """The most likely position among those that were asked for."""
 
 
-def predict(model: Model, examples: Examples) -> Predictions:
+def predict(
+    model: Model, examples: Examples, among: Mapping[str, Sequence[int]] | None = None
+) -> Predictions:
     knowledge, device = examples.knowledge, model.perception.order.device
-    positions, confidence = examples.values.copy(), np.ones(examples.values.shape, np.float32)
-    start = 0
+    confidence = np.ones(examples.values.shape, np.float32)
+    found, start = Predictions(examples.values.copy(), confidence, examples.values.copy()), 0
     for batch in examples.batches(1 + _INPUTS_PER_BATCH // len(examples.inputs)):
-        result = model.predict(on_device(batch, device))
+        with evaluating(model), torch.no_grad():
+            logits = model(batch := on_device(batch, device))
+            result = model.decide(logits, batch)
+            marginals = model.log_marginals(logits, batch) if among else {}
         for name, variable in (knowledge.concepts | knowledge.labels).items():
             rows = len(result[name])
             cells = slice(start, start + rows), slice(variable.slots.start, variable.slots.stop)
-            positions[cells] = codec.positions(variable, result[name], (rows,), result[name]).cpu()
+            found.positions[cells] = codec.positions(
+                variable, result[name], (rows,), result[name]
+            ).cpu()
             confidence[cells] = (
                 result[f"{name}_confidence"].reshape(rows, -1).to("cpu", torch.float32)
             )
+            if among:
+                best = marginals[name][..., among[name]].argmax(-1).reshape(rows, -1).cpu()
+                found.restricted[cells] = np.array(among[name])[best.numpy()]
         start += rows
-    return Predictions(positions, confidence)
+    return found
+
+
+def accuracies(examples: Examples, positions: Rows) -> dict[str, float]:
+    """`y`: the share of rows with all their known labels right. `c`: of known concept cells."""
+    known, right = examples.values != UNKNOWN, examples.values == positions
+    labels, concepts = examples.knowledge.label_slots, examples.knowledge.concept_slots
+    hits = {
+        "y": (right | ~known)[:, labels].all(axis=1)[known[:, labels].any(axis=1)],
+        "c": right[:, concepts][known[:, concepts]],
+    }
+    return {letter: float(found.mean()) for letter, found in hits.items() if len(found)}
 
 
 def kinds(knowledge: Knowledge, slots: Sequence[int]) -> dict[str, list[int]]:
@@ -70,13 +93,14 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
     collapse are means over the groups of `kinds`.
     """
     knowledge, result = examples.knowledge, {}
+    accuracy = accuracies(examples, predictions.positions)
     for role, slots in (("label", knowledge.label_slots), ("concept", knowledge.concept_slots)):
         true, guess, confidence = known_cells(
             examples, slots, predictions.positions, predictions.confidence
         )
         if not len(true):
             continue
-        result[f"{role}_accuracy"] = metrics.accuracy(true, guess)
+        result[f"{role}_accuracy"] = accuracy["y" if role == "label" else "c"]
         groups = [
             known_cells(examples, g, predictions.positions)
             for g in kinds(knowledge, slots).values()
@@ -87,8 +111,4 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
         ).items():
             result[f"{role}_{name}"] = float(np.mean([function(*g) for g in groups if len(g[0])]))
         result[f"{role}_ece"] = metrics.ece(np.nan_to_num(confidence), true == guess)
-    if "label_accuracy" in result:
-        truth = examples.values[:, knowledge.label_slots]
-        right = (truth == predictions.positions[:, knowledge.label_slots]) | (truth == UNKNOWN)
-        result["label_accuracy"] = float(right.all(axis=1)[(truth != UNKNOWN).any(axis=1)].mean())
     return result

@@ -8,6 +8,7 @@ import numpy as np
 
 from longway.data.examples import Examples, InputFormat
 from longway.errors import DataError
+from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.nn.perception import Encoders
 from longway.settings import Settings
@@ -73,4 +74,15 @@ def new_record(
         encoder=described,
         data=examples.source,
         fingerprint=fingerprint,
+    )
+
+
+def read_support(
+    knowledge: Knowledge, support: values.TableLike | None, settings: Settings
+) -> Support | None:
+    if support is None:
+        return None
+    table = values.open_table(knowledge, support, "the support")
+    return Support.read(
+        knowledge, table, "refuse" if settings.contradictions == "refuse" else "drop"
     )

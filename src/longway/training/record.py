@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from longway import metrics
 from longway.data.examples import InputFormat
 
 FORMAT_VERSION = 1
+_FINAL = ("class_il_y", "class_il_c", "task_il_y", "task_il_c")
 
 
 class Trial(BaseModel):
@@ -40,6 +42,44 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **packages}
 
 
+Matrix = list[list[float | None]]
+
+
+class StreamRecord(BaseModel):
+    """The account of a stream of tasks."""
+
+    tasks: list[str] = []
+    """Those learnt so far, in order."""
+    rules: list[dict[str, Any]] = []
+    fingerprints: list[str] = []
+    """The tables of each task's knowledge, and a digest of its training rows."""
+    scores: list[dict[str, dict[str, float]]] = []
+    """Before training and after each task: by task, each metric on its held-out rows."""
+
+    def spread_over(self, tasks: list[str]) -> None:
+        """Account for one offline run as if it had been the result of each of `tasks`."""
+        self.tasks, self.scores = tasks, self.scores[:1] + self.scores[1:] * len(tasks)
+        self.rules, self.fingerprints = self.rules * len(tasks), self.fingerprints * len(tasks)
+
+    def matrix(self, metric: str) -> Matrix:
+        """A[t][s]: `metric` on task s after training on task t; None where it was not measured."""
+        return [[row.get(task, {}).get(metric) for task in self.tasks] for row in self.scores[1:]]
+
+    def summary(self) -> dict[str, float]:
+        """Class-IL and Task-IL for labels (`_y`) and concepts (`_c`), and the labels' transfer."""
+        measured = {metric for scores in self.scores[-1].values() for metric in scores}
+        result = {
+            name: metrics.final_accuracy(self.matrix(name)) for name in _FINAL if name in measured
+        }
+        labels = self.matrix("class_il_y")
+        untrained = [self.scores[0].get(task, {}).get("class_il_y") for task in self.tasks]
+        return result | {
+            "bwt": metrics.backward_transfer(labels),
+            "fwt": metrics.forward_transfer(labels, untrained),
+            "forgetting": metrics.forgetting(labels),
+        }
+
+
 class Record(BaseModel):
     """Everything about a run but its task, weights and evaluation."""
 
@@ -56,3 +96,4 @@ class Record(BaseModel):
     history: list[dict[str, float]] = []
     metrics: dict[str, dict[str, float]] = {}
     warnings: list[str] = []
+    stream: StreamRecord | None = None

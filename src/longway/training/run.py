@@ -21,10 +21,10 @@ from longway.nn.model import Model
 from longway.nn.perception import Encoders
 from longway.nn.predictors import DeepProbLog
 from longway.progress import Progress, silent
-from longway.settings import Settings
-from longway.shortcuts.evidence import aligned
+from longway.settings import Settings, StreamSettings
 from longway.shortcuts.problem import Problem
 from longway.shortcuts.question import Question, Task, as_knowledge
+from longway.shortcuts.streams import with_inputs_of
 from longway.shortcuts.support import Support
 from longway.tables.reader import Table
 from longway.tables.values import named, open_table
@@ -36,6 +36,10 @@ from longway.training.evaluation import Evaluation, evaluate
 from longway.training.objective import Networks, build_model
 from longway.training.predictions import predict, scores
 from longway.training.record import Record
+
+
+def _settings(record: Record) -> Settings:
+    return (StreamSettings if record.stream else Settings).checked(**record.settings)
 
 
 class Run(Readable):
@@ -56,7 +60,7 @@ class Run(Readable):
         evaluation: Callable[[], Evaluation],
     ) -> None:
         self.model, self.record, self.knowledge = model, record, model.knowledge
-        self.settings = Settings.checked(**record.settings)
+        self.settings = _settings(record)
         self.backbone: str | None = None
         self.progress: Progress = silent
         self._support, self._evaluation = support, evaluation
@@ -89,10 +93,13 @@ class Run(Readable):
             for split, found in evaluation.metrics.items()
         ]
         header = ["split", "rows", "label accuracy", "label F1", "concept accuracy", "concept F1"]
+        summary = self.record.stream.summary() if self.record.stream else {}
+        stream = [[name, f"{value:.1%}"] for name, value in summary.items()]
         findings = wrapped([evaluation.verdict.text, evaluation.learnt.text])
         return "\n".join(
             [
                 grid([header, *rows]),
+                *section("Stream", [grid(stream)] if stream else []),
                 *section("Audit", findings),
                 *section("Warnings", wrapped(self.warnings)),
             ]
@@ -111,7 +118,7 @@ class Run(Readable):
                 f"Pass it again: --encoder {record.encoder}"
             )
         loop.check_device(device)
-        settings = Settings.checked(**record.settings | {"device": device})
+        settings = _settings(record).model_copy(update={"device": device})
         shapes = {name: entry.shape for name, entry in record.inputs.items()}
         if missing := [
             i.name for e in knowledge.encoders for i in e.inputs if i.name not in shapes
@@ -165,10 +172,7 @@ class Run(Readable):
     def _under(self, task: Task | None) -> Model:
         if task is None:
             return self.model
-        other = aligned(self.knowledge, as_knowledge(task))
-        other = Knowledge.from_tables(
-            other.tables | {"inputs": self.knowledge.tables["inputs"]}, other.source
-        )
+        other = with_inputs_of(self.knowledge, as_knowledge(task))
         return Model(
             self.model.perception, DeepProbLog(other).to(self.model.perception.order.device)
         )

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from longway.data.examples import Examples
-from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.diagram import Rows
 from longway.nn.codec import Batch
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.training import loop
 from longway.training.folder import load_weights, prefixed, under
 from longway.training.guidance import LEAST_TRIALS, Guide
-from longway.training.objective import Networks, Objective
+from longway.training.objective import Networks, Objective, build_model
 from longway.training.predictions import predict, scores
 from longway.training.record import Record
 
@@ -28,48 +28,28 @@ _CURVE_ROWS = 1000
 
 
 class Trainer:
-    """Trains `objective`, and keeps its account in `record`."""
+    """Trains `objective`, and keeps its account in `record`.
+
+    Args:
+        start: gives the weights from which a trial starts, by its number.
+    """
 
     def __init__(
         self,
+        objective: Objective,
+        start: Callable[[int], Mapping[str, Tensor]],
         examples: Examples,
-        settings: Settings,
-        networks: Networks,
         record: Record,
-        *,
         support: Rows | None = None,
-        initial: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.settings, self.record = settings, record
-        self._train, self._val = examples.split("train"), examples.split("val")
-        self._pristine, self._initial = copy.deepcopy(networks), initial
-        self.objective = self._build(networks, 0)
-        annotated = (self._train.values[:, examples.knowledge.concept_slots] != UNKNOWN).any()
-        guided = (
-            annotated and settings.concept_weight > 0
-            if settings.guided is None
-            else settings.guided
-        )
+        self.objective, self.settings, self.record = objective, objective.settings, record
+        self._start, self._train, self._val = start, examples.split("train"), examples.split("val")
         probe = self._val if len(self._val) >= 100 else self._train
-        self.guide = Guide(self.objective, self._train, probe, support) if guided else None
-        self._optimizer = loop.adam(self.objective)
+        guided = self._train.annotated if self.settings.guided is None else self.settings.guided
+        self.guide = Guide(objective, self._train, probe, support) if guided else None
+        self._optimizer = loop.adam(objective)
         self._best: dict[str, Tensor] = {}
         self._concepts: dict[str, Tensor] = {}
-
-    def _build(self, networks: Networks, number: int) -> Objective:
-        with loop.seeded(self.settings, _BUILD, number):
-            objective = Objective(
-                self._train.knowledge, self.settings, self._train.shapes, networks
-            )
-        if self._initial is not None:
-            # The initial run may have learnt a shortcut, so restarts keep its features alone.
-            encoders = objective.model.perception.networks
-            last = [[m for m in n.modules() if isinstance(m, nn.Linear)][-1:] for n in encoders]
-            heads = nn.ModuleList(itertools.chain(*last) if number else ())
-            fresh = copy.deepcopy(heads.state_dict())
-            load_weights(objective.model.perception, self._initial, "the initial run")
-            heads.load_state_dict(fresh)
-        return objective
 
     def rounds(self, progress: Progress) -> Iterator[None]:
         """Train to the end, pausing after each round. `state` may then be saved."""
@@ -115,8 +95,7 @@ class Trainer:
 
     def _trial(self, guide: Guide, progress: Progress) -> None:
         number, steps = len(self.record.trials), self.settings.trial_steps
-        fresh = self._build(copy.deepcopy(self._pristine), number)
-        self.objective.load_state_dict(fresh.state_dict())
+        self.objective.load_state_dict(self._start(number))
         with loop.seeded(self.settings, _TRIAL, number) as random:
             guide.trial(
                 number, random, lambda step: progress(f"guided trial {number + 1}", step, steps)
@@ -134,11 +113,8 @@ class Trainer:
 
             def loss(batch: Batch, step: int) -> Tensor:
                 objective.advance(step / (epochs * size))
-                return (
-                    self.guide.loss(batch, random)
-                    if self.guide
-                    else objective.total(objective(batch))
-                )
+                value: Tensor = self.guide.loss(batch, random) if self.guide else objective(batch)
+                return value
 
             objective.train()
             rows = loop.epoch_rows(train, settings, random)
@@ -182,11 +158,43 @@ class Trainer:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
 
+def new_trainer(
+    examples: Examples,
+    settings: Settings,
+    networks: Networks,
+    record: Record,
+    support: Rows | None = None,
+    initial: Mapping[str, Tensor] | None = None,
+) -> Trainer:
+    """A trainer of a new model. Each trial draws fresh weights, or starts from `initial` ones."""
+
+    def build(own: Networks, number: int) -> Objective:
+        with loop.seeded(settings, _BUILD, number):
+            objective = Objective(
+                build_model(examples.knowledge, settings, examples.shapes, own), settings, own
+            )
+        if initial is not None:
+            # The initial run may have learnt a shortcut, so restarts keep its features alone.
+            encoders = objective.model.perception.networks
+            last = [[m for m in n.modules() if isinstance(m, nn.Linear)][-1:] for n in encoders]
+            heads = nn.ModuleList(itertools.chain(*last) if number else ())
+            fresh = copy.deepcopy(heads.state_dict())
+            load_weights(objective.model.perception, initial, "the initial run")
+            heads.load_state_dict(fresh)
+        return objective
+
+    def start(number: int) -> Mapping[str, Tensor]:
+        return build(copy.deepcopy(pristine), number).state_dict()
+
+    pristine = copy.deepcopy(networks)
+    return Trainer(build(networks, 0), start, examples, record, support)
+
+
 def fit(
     examples: Examples, settings: Settings, networks: Networks, support: Rows | None = None
 ) -> Objective:
     """Train to the end, and keep no account: for experiments, which score the model themselves."""
-    trainer = Trainer(examples, settings, networks, Record(settings={}, inputs={}), support=support)
+    trainer = new_trainer(examples, settings, networks, Record(settings={}, inputs={}), support)
     for _ in trainer.rounds(silent):
         pass
     return trainer.objective

@@ -11,23 +11,21 @@ from torch import nn
 from longway import files
 from longway.data.loading import Data, read_examples
 from longway.data.table_inputs import InputReader
-from longway.knowledge import Knowledge
 from longway.nn.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.shortcuts.evidence import aligned
 from longway.shortcuts.question import Task, as_knowledge
-from longway.shortcuts.support import Support
-from longway.tables.values import TableLike, open_table
+from longway.tables.values import TableLike
 from longway.training import folder as stored
 from longway.training import loop
 from longway.training.evaluation import evaluate
 from longway.training.findings import question_for
 from longway.training.objective import Networks
-from longway.training.preparing import new_record, prepare
+from longway.training.preparing import new_record, prepare, read_support
 from longway.training.record import Record
 from longway.training.run import Run
-from longway.training.trainer import Trainer
+from longway.training.trainer import new_trainer
 
 
 def train(
@@ -75,9 +73,7 @@ def train(
     start = b"".join(t.cpu().double().sum().numpy().tobytes() for t in (initial or {}).values())
     record = new_record(examples, chosen, encoders, given, start)
     rows = None if given is None else given.rows
-    trainer = Trainer(
-        examples, chosen, Networks(encoders, decoder), record, support=rows, initial=initial
-    )
+    trainer = new_trainer(examples, chosen, Networks(encoders, decoder), record, rows, initial)
     with folder.locked() if folder else contextlib.nullcontext():
         if folder is not None and folder.begin(task, record, overwrite=overwrite):
             state, note = stored.read_tensors(folder.checkpoint)
@@ -97,14 +93,3 @@ def train(
         if folder is not None:
             run.finish(folder)
     return run
-
-
-def read_support(
-    knowledge: Knowledge, support: TableLike | None, settings: Settings
-) -> Support | None:
-    if support is None:
-        return None
-    table = open_table(knowledge, support, "the support")
-    return Support.read(
-        knowledge, table, "refuse" if settings.contradictions == "refuse" else "drop"
-    )

@@ -1,0 +1,61 @@
+"""Learning without Forgetting (Li and Hoiem, 2016)."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longway.continual.strategy import Forward, Strategy, kl
+from longway.nn import codec
+from longway.nn.codec import Batch, Tensors
+from longway.nn.model import Model
+
+
+class LwF(Strategy):
+    """L + alpha · KL(old p(Y) ‖ p(Y)) on the new inputs, over the labels of earlier tasks.
+
+    Both are softened by `temperature`, and both are under the previous task's rules.
+    """
+
+    def __init__(self, *, alpha: float = 1.0, temperature: float = 2.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.alpha, self.temperature = alpha, temperature
+        self._old: Model | None = None
+
+    def begin_task(self, model: Model) -> None:
+        self._old = copy.deepcopy(self.models[-1]).eval() if self.models else None
+        super().begin_task(model)
+
+    def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
+        logits = forward(batch)
+        loss = model.label_loss(logits, batch) + self.concept_terms(model, logits, batch)
+        if self._old is None or not self._old.knowledge.given.keys() <= batch.keys():
+            return loss
+        previous = self.models[-2]
+        with torch.no_grad():
+            then = self._old.log_marginals(self._old(batch), batch)
+        now = previous.log_marginals(logits, batch)
+        for name in previous.knowledge.labels:
+            seen = self.tensors[f"{self.rules_of(previous)}.{name}"].to(loss.device)
+            old, new = (
+                (p[name][..., seen].clamp(min=-1e4) / self.temperature).log_softmax(-1)
+                for p in (then, now)
+            )
+            loss = loss + self.alpha * kl(old, new).mean()
+        return loss
+
+    def end_task(self, model: Model, batches: Iterable[Tensors]) -> None:
+        for batch in batches:
+            labels, mask = codec.observed(batch, model.knowledge.labels)
+            for name, variable in model.knowledge.labels.items():
+                none = torch.zeros(len(variable.domain), dtype=torch.bool)
+                seen = self.tensors.setdefault(f"{self.rules_of(model)}.{name}", none)
+                if (values := labels.get(name)) is not None:
+                    found = codec.positions(
+                        variable, values, (len(values),), values, mask.get(name)
+                    )
+                    seen[found[found >= 0].cpu()] = True

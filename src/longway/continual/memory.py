@@ -1,0 +1,81 @@
+"""A fixed-size sample of everything seen so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from longway.errors import DataError
+from longway.nn.codec import Batch, Tensors
+
+
+class Memory:
+    """A reservoir: each row ever added is equally likely to be held.
+
+    Rows are kept exactly as they came, on the CPU. A field that some rows lack is 0 in them.
+    """
+
+    def __init__(self, capacity: int, *, seed: int = 0) -> None:
+        if capacity < 0:
+            raise DataError(f"a memory cannot hold {capacity} rows.")
+        self.capacity, self.seen = capacity, 0
+        self._fields: Batch = {}
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __len__(self) -> int:
+        return min(self.seen, self.capacity)
+
+    def add(self, batch: Tensors, *, more: Callable[[Batch], Tensors] | None = None) -> None:
+        """Offer every row of `batch`. `more` computes further fields for the rows taken."""
+        sizes = {len(value) for value in batch.values()}
+        if len(sizes) != 1:
+            raise DataError(f"the fields of a batch must have one length, not {sorted(sizes)}.")
+        ranks = self.seen + torch.arange(sizes.pop())
+        draws = torch.rand(len(ranks), dtype=torch.float64, generator=self._generator)
+        places = ranks.where(ranks < self.capacity, (draws * (ranks + 1)).long())
+        kept = {place: row for row, place in enumerate(places.tolist()) if place < self.capacity}
+        self.seen += len(ranks)
+        if not kept:
+            return
+        rows = {name: value.detach()[list(kept.values())] for name, value in batch.items()}
+        rows.update(more(rows) if more else {})
+        for name in dict.fromkeys([*self._fields, *rows]):
+            new = rows[name].detach().cpu() if name in rows else None
+            field = self._room(name, self._fields[name] if new is None else new)
+            field[list(kept)] = 0 if new is None else new
+
+    def _room(self, name: str, like: Tensor) -> Tensor:
+        """The field, with a place for every row held. It grows, so capacity costs nothing."""
+        field = self._fields.get(name, like[:0])
+        if field.shape[1:] != like.shape[1:] or field.dtype != like.dtype:
+            raise DataError(
+                f"the field {name!r} has changed its shape or type since it was stored."
+            )
+        if len(field) < len(self):
+            size = min(self.capacity, 2 * len(self))
+            field = torch.cat([field, field.new_zeros(size - len(field), *field.shape[1:])])
+        self._fields[name] = field
+        return field
+
+    def sample(self, size: int, *, generator: torch.Generator | None = None) -> Batch:
+        """Up to `size` different rows. By default they are drawn with torch's global generator."""
+        rows = torch.randperm(len(self), generator=generator)[:size]
+        return {name: field[rows] for name, field in self._fields.items()}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        fields = {
+            f"field.{name}": field[: len(self)].clone() for name, field in self._fields.items()
+        }
+        return fields | {"seen": torch.tensor(self.seen), "generator": self._generator.get_state()}
+
+    def load_state_dict(self, state: Tensors) -> None:
+        fields = {
+            k.removeprefix("field."): v.clone() for k, v in state.items() if k.startswith("field.")
+        }
+        seen = int(state["seen"])
+        if any(len(field) != min(seen, self.capacity) for field in fields.values()):
+            raise DataError(f"this state is not that of a memory of {self.capacity} rows.")
+        self._fields, self.seen = fields, seen
+        self._generator.set_state(state["generator"])

@@ -1,0 +1,218 @@
+"""The three benchmarks of "Neuro-Symbolic Continual Learning" (Marconato et al., 2023)."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from longway.data import Examples, load_mnist
+from longway.data.cle4evr import load_cle4evr, render_cle4evr
+from longway.experiments.benchmark import Benchmark, Cell, Preset
+from longway.experiments.catalogue import ALL_PAIRS, EVENS, mnist_source, task, two_layer_cnn
+from longway.nn import papers
+from longway.report import plots
+from longway.settings import StreamSettings
+from longway.shortcuts import audit_stream
+from longway.shortcuts.support import Support
+from longway.tables.values import named
+from longway.training.jobs import Job, Result
+from longway.training.objective import Networks
+from longway.training.predictions import accuracies, predict
+from longway.training.record import Record
+from longway.training.stream import Stream
+
+STRATEGIES = ("naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool")
+_ODDS = [(a, b) for a, b in ALL_PAIRS if a % 2 and b % 2]
+_MEMORIES = (50, 200)
+Tasks = Mapping[str, Examples]
+
+
+def _candidates(
+    strategy: str, preset: Preset, fast: Mapping[str, Any], paper: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Every strategy gets the same two pairs of a learning rate and a strength for its own term."""
+    base, grid = fast, ((5e-3, 1), (2e-3, 0.25))
+    if preset == "paper":
+        base, grid = (
+            {"augment": False, "smoothing": 0, "decay": 0.95, "warmup": 0, **paper},
+            ((1e-3, 1), (5e-4, 5)),
+        )
+    unit = 100 if strategy == "ewc" else 1
+    return [{**base, "learning_rate": rate, "alpha": unit * strength} for rate, strength in grid]
+
+
+def _run(job: Job, tasks: Tasks, others: Tasks, **fixed: Any) -> Result:
+    """Learn `tasks` in turn, and score on them and on the out-of-distribution `others`."""
+    planned = job.get("supervision") == "plan"
+    chosen = {key: job[key] for key in ("method", "strategy", "memory", "seed") if key in job}
+    settings = StreamSettings.checked(**fixed | chosen | job["settings"], guided=planned)
+    first = next(iter(tasks.values()))
+    supports = {
+        name: Support.of_rows(first.knowledge, t.split("train").values).rows
+        for name, t in tasks.items()
+    }
+    if planned:
+        rows = [
+            named(first.knowledge, row) | {"task": name}
+            for name, own in supports.items()
+            for row in ([] if own is None else own.tolist())
+        ]
+        plan = audit_stream(first.knowledge, support=rows).annotate
+        visible = {name: t.keep_one_each(plan[name], seed=job["seed"]) for name, t in tasks.items()}
+    else:
+        visible = {
+            name: t.keep_annotations(rate=job["supervision"], seed=job["seed"])
+            for name, t in tasks.items()
+        }
+    lessons = {name: examples.split("train") for name, examples in visible.items()}
+    if job["strategy"] == "offline":
+        lessons = {"all": Examples.joined(list(lessons.values()))}
+    encoder = papers.cnn if job["preset"] == "paper" else partial(two_layer_cnn, normalised=True)
+    stream = Stream(
+        first.knowledge, settings, first.shapes, Networks(encoder), Record(settings={}, inputs={})
+    )
+    tests = {name: examples.split("test") for name, examples in tasks.items()}
+    stream.score(tests)
+    for done, (name, examples) in enumerate(lessons.items(), len(tasks) - len(lessons) + 1):
+        stream.learn(name, examples, supports.get(name))
+        stream.score(dict(itertools.islice(tests.items(), done + 1)))  # no metric looks further
+    if job["strategy"] == "offline":
+        stream.account.spread_over(list(tasks))
+    model = stream.model_for(first.knowledge)
+
+    def accuracy(rows: Examples) -> dict[str, float]:
+        return accuracies(rows, predict(model, rows).positions)
+
+    result: Result = stream.account.summary()
+    result["val_class_il_y"] = statistics.fmean(
+        accuracy(t.split("val"))["y"] for t in tasks.values()
+    )
+    for name, examples in others.items():
+        result |= {f"{name}_{letter}": value for letter, value in accuracy(examples).items()}
+    return result
+
+
+def _digit_tasks(job: Job, pairs: Sequence[Sequence[tuple[int, int]]]) -> Tasks:
+    sizes = {"train": 336, "val": 84 if job["preset"] == "paper" else 20, "test": 60}
+    return {
+        str(index + 1): load_mnist().examples(
+            task("addition"), own, **sizes, seed=100 * job["seed"] + index
+        )
+        for index, own in enumerate(pairs)
+    }
+
+
+def _sequence_cells(preset: Preset) -> list[Cell]:
+    fast, paper = {"epochs": 2, "replay_size": 32}, {"epochs": 25}
+    keys = [(m, s, 1000) for m in ("dpl", "cbm") for s in (*STRATEGIES, "offline")]
+    keys += [("dpl", s, memory) for s in ("er", "der++", "cool") for memory in _MEMORIES]
+    return [
+        Cell(
+            {
+                "method": method,
+                "strategy": strategy,
+                "supervision": 0.1 * (method == "cbm"),
+                "memory": memory,
+            },
+            _candidates(strategy, preset, fast, paper),
+        )
+        for method, strategy, memory in keys
+    ]
+
+
+def _sequence(job: Job) -> Result:
+    pairs = [[pair for pair in ALL_PAIRS if sum(pair) // 2 == index] for index in range(9)]
+    return _run(job, _digit_tasks(job, pairs), {}, concept_weight=2)
+
+
+def _memory_figure(rows: Sequence[Result], out: Path) -> None:
+    rows = [row for row in rows if row["method"] == "dpl" and "error" not in row]
+    varied = dict.fromkeys(row["strategy"] for row in rows if row["memory"] in _MEMORIES)
+
+    def curve(strategy: str, metric: str) -> list[tuple[float, float]]:
+        own = [row for row in rows if row["strategy"] == strategy]
+        sizes = sorted({row["memory"] for row in own})
+        return [
+            (size, statistics.fmean(r[metric] for r in own if r["memory"] == size))
+            for size in sizes
+        ]
+
+    titles = {"class_il_y": "Class-IL labels", "class_il_c": "Class-IL concepts"}
+    if varied:
+        panels = {title: {s: curve(s, metric) for s in varied} for metric, title in titles.items()}
+        plots.save_figure(plots.line_figure(panels, "rows in memory"), out / "memory.png")
+
+
+def _supervised_cells(
+    preset: Preset, fast: Mapping[str, Any], paper: Mapping[str, Any]
+) -> list[Cell]:
+    return [
+        Cell(
+            {"method": "dpl", "strategy": strategy, "supervision": rate},
+            _candidates(strategy, preset, fast, paper),
+        )
+        for rate in (0.0, 0.01, 0.1)
+        for strategy in STRATEGIES
+    ]
+
+
+def _shortcut_cells(preset: Preset) -> list[Cell]:
+    fast, paper = {"epochs": 3, "replay_size": 32}, {"epochs": 100, "batch_size": 256}
+    planned = {"method": "dpl", "strategy": "cool", "supervision": "plan"}
+    return [
+        *_supervised_cells(preset, fast, paper),
+        Cell(planned, _candidates("cool", preset, fast, paper)[:1]),
+    ]
+
+
+def _shortcut(job: Job) -> Result:
+    unseen = sorted(set(ALL_PAIRS).difference(EVENS, _ODDS))
+    ood = load_mnist().examples(task("addition"), unseen, train=0, test=60, seed=job["seed"])
+    return _run(job, _digit_tasks(job, [EVENS, _ODDS]), {"ood": ood}, memory=1000, concept_weight=2)
+
+
+def _objects(job: Job) -> Result:
+    return _run(job, *load_cle4evr(task("cle4evr")), memory=250, concept_weight=8)
+
+
+def _rendered(backbone: str | None) -> str:
+    render_cle4evr()
+    return "our own renders, cropped from their true boxes with jitter"
+
+
+def _benchmark(
+    title: str, cells: Any, work: Any, source: Any, columns: Mapping[str, str], **more: Any
+) -> Benchmark:
+    both = {"class_il_y": "Class-IL Y", "class_il_c": "Class-IL C"}
+    return Benchmark(title, cells, work, source, {**both, **columns}, 3, "val_class_il_y", **more)
+
+
+BENCHMARKS = {
+    "mnadd-seq": _benchmark(
+        "MNAdd-Seq",
+        _sequence_cells,
+        _sequence,
+        mnist_source,
+        {"task_il_y": "Task-IL Y", "task_il_c": "Task-IL C", "bwt": "BWT", "fwt": "FWT"},
+        figures=_memory_figure,
+    ),
+    "mnadd-shortcut": _benchmark(
+        "MNAdd-Shortcut", _shortcut_cells, _shortcut, mnist_source, {"ood_y": "OOD Y"}
+    ),
+    "cle4evr": _benchmark(
+        "CLE4EVR",
+        partial(_supervised_cells, fast={"epochs": 6, "replay_size": 32}, paper={"epochs": 50}),
+        _objects,
+        _rendered,
+        {
+            f"{name}_{letter}": f"{name} {letter.upper()}"
+            for name in ("mixed", "novel", "authors")
+            for letter in "yc"
+        },
+        notes="The published figures are for the authors' own renders.",
+    ),
+}
