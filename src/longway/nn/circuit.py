@@ -1,7 +1,8 @@
 """A diagram as tensor operations, in log space.
 
 A *potential* is a log weight for one value of one variable. A path's score is the sum of the
-potentials of its edges, and every query here is one recursion over the layers.
+potentials of its edges, and every query here is one recursion over the layers. It runs on any
+device, and under any of torch's tracers and transforms.
 """
 
 from __future__ import annotations
@@ -10,10 +11,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from longway.knowledge.weighting import Layer
+from longway.nn.merging import merge
 
 #: Edge weights are kept as integers, which `.half()` and `.to(dtype)` leave alone.
 _FIXED_POINT = 2.0**46
@@ -40,6 +44,8 @@ class Circuit(nn.Module):
 
     edges: Tensor
     weights: Tensor
+    products: Tensor
+    entries: Tensor
 
     def __init__(self, layers: Sequence[Layer], column: Callable[[int, int], int]) -> None:
         """`column(variable, position)` says where an edge finds its potential."""
@@ -57,14 +63,24 @@ class Circuit(nn.Module):
         self.weighted = any(logs)
         self.register_buffer("edges", torch.tensor(rows), persistent=False)
         self.register_buffer("weights", torch.tensor([round(x) for x in logs]), persistent=False)
+        rounds, matrices = merge([np.array([layer.sources, layer.targets]) for layer in layers])
+        self._rounds = [(r.shape[1], int(r[2].max()) + 1) for r in rounds]
+        self._matrices = [(m.shape[1], int(m[1].max()) + 1) for m in matrices]
+        products = np.concatenate([np.zeros((3, 0), np.int64), *rounds], axis=1)
+        self.register_buffer("products", torch.from_numpy(products), persistent=False)
+        self.register_buffer("entries", torch.from_numpy(np.hstack(matrices)), persistent=False)
 
-    def _layers(self, potentials: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """For each layer: its edges' sources, targets and scores, which are `(edges, batch)`."""
-        sources, targets, columns, _ = self.edges.to(potentials.device)
-        scores = potentials.T.contiguous().index_select(0, columns)
+    def _scores(self, potentials: Tensor) -> Tensor:
+        """The score of each edge: `(edges, batch)`."""
+        scores = potentials.T.contiguous().index_select(0, self.edges[2].to(potentials.device))
         if self.weighted:
             scores = scores + (self.weights.to(potentials) / _FIXED_POINT)[:, None]
-        return list(zip(*(t.split(self.sizes) for t in (sources, targets, scores)), strict=True))
+        return scores
+
+    def _layers(self, potentials: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For each layer: its edges' sources, targets and scores."""
+        parts = *self.edges[:2].to(potentials.device), self._scores(potentials)
+        return list(zip(*(part.split(self.sizes) for part in parts), strict=True))
 
     def _messages(
         self, layers: Sequence[tuple[Tensor, Tensor, Tensor]], reduce: Reduction, *, upward: bool
@@ -82,8 +98,18 @@ class Circuit(nn.Module):
 
     def forward(self, potentials: Tensor) -> Tensor:
         """log Σ over paths of exp(score), with the shape `(batch,)`."""
-        *_, total = self._messages(self._layers(potentials), segment_logsumexp, upward=False)
-        return total[0]
+        scores, products = self._scores(potentials), self.products.to(potentials.device)
+        for count, size in self._rounds:
+            (left, right, entry), products = products[:, :count], products[:, count:]
+            scores = functional.pad(scores, (0, 0, 0, 1))
+            scores = scores.index_select(0, left) + scores.index_select(0, right)
+            scores = segment_logsumexp(scores, entry, size)
+        message = scores.new_zeros(1, scores.shape[1])
+        sizes, widths = zip(*self._matrices, strict=True)
+        parts = (part.split(sizes) for part in (*self.entries.to(scores.device), scores))
+        for sources, targets, own, width in zip(*parts, widths, strict=True):
+            message = segment_logsumexp(message.index_select(0, sources) + own, targets, width)
+        return message[0]
 
     def log_marginals(self, potentials: Tensor) -> tuple[Tensor, Tensor]:
         """The log sum over the paths through each column, and over all paths."""

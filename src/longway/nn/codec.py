@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -74,6 +75,12 @@ def log_probabilities(variable: Variable, logits: Tensor) -> Tensor:
     return logits.log_softmax(dim=-1)
 
 
+def runs(concepts: Iterable[Variable]) -> list[tuple[Variable, int]]:
+    """Neighbouring concepts with equal domains: the first of them, and their elements in all."""
+    groups = [list(group) for _, group in itertools.groupby(concepts, lambda v: v.domain)]
+    return [(group[0], sum(len(v.slots) for v in group)) for group in groups]
+
+
 def mask_for(variable: Variable, mask: Tensor, batch: tuple[int, ...], like: Tensor) -> Tensor:
     """`mask`, which has a flag per row or per element, with a flag per element."""
     mask = torch.as_tensor(mask, device=like.device).bool()
@@ -109,7 +116,8 @@ def positions(
     else:
         start = domain.values.start if isinstance(domain.values, range) else 0
         found = values.long() - start if start else values.long()
-        valid = found.clamp(0, len(domain) - 1) + start == values
+        nearest = found.clamp(0, len(domain) - 1)
+        valid = (nearest + start if start else nearest) == values
     if mask is not None:
         mask = mask_for(variable, mask, batch, like)
         found, valid = found.masked_fill(~mask, -1), valid | ~mask

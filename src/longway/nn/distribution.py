@@ -15,7 +15,7 @@ from longway.nn import codec
 from longway.nn.codec import Tensors
 
 if TYPE_CHECKING:
-    from longway.nn.reasoner import Reasoner
+    from longway.nn.reasoner import Reasoner, TaskCircuit
 
 _MODE_EDGES = 2_000_000
 _CHUNK_CELLS = 2**24
@@ -33,43 +33,66 @@ class LabelDistribution:
         self._reasoner = reasoner
         self.batch_shape = codec.batch_shape(reasoner.concepts, logits)
         self._rows = math.prod(self.batch_shape)
-        self._fixed = [
-            codec.log_probabilities(v, logits[name]).reshape(
-                self._rows, len(v.slots) * len(v.domain)
-            )
-            for name, v in reasoner.concepts.items()
+        parts = [
+            logits[name].reshape(self._rows, math.prod(codec.logit_shape(variable)))
+            for name, variable in reasoner.concepts.items()
         ]
-        self._like = self._fixed[0]
-        for name, variable in reasoner.given.items():
-            found = codec.positions(variable, given[name], self.batch_shape, self._like)
-            self._fixed.append(codec.indicator(variable, found, self._like))
+        flat = torch.cat(parts, 1)
+        self._logits = flat.to(torch.promote_types(flat.dtype, torch.float32))
+        self._given = [
+            codec.positions(variable, given[name], self.batch_shape, flat)
+            for name, variable in reasoner.given.items()
+        ]
 
-    def _evidence(self, labels: Tensors | None, mask: Tensors | None) -> list[Tensor]:
-        """The positions of each label, with -1 where it is unknown."""
-        labels, mask = labels or {}, mask or {}
+    def _evidence(self, labels: Tensors | None, mask: Tensors | None) -> Tensor:
+        """The position of each given and label slot, with -1 where it is unknown."""
+        labels, mask, like = labels or {}, mask or {}, self._logits
         codec.check_names([*labels, *mask], self._reasoner.labels, "label")
-        return [
-            codec.positions(v, labels[name], self.batch_shape, self._like, mask.get(name))
+        found = self._given + [
+            codec.positions(v, labels[name], self.batch_shape, like, mask.get(name))
             if name in labels
-            else self._like.new_full((self._rows, len(v.slots)), -1, dtype=torch.long)
+            else like.new_full((self._rows, len(v.slots)), -1, dtype=torch.long)
             for name, v in self._reasoner.labels.items()
         ]
+        if len(found) == 1:
+            return found[0]
+        return torch.cat(found or [like.new_zeros(self._rows, 0, dtype=torch.long)], 1)
 
-    def _potentials(self, evidence: list[Tensor]) -> Tensor:
-        pairs = zip(self._reasoner.labels.values(), evidence, strict=True)
-        return torch.cat([*self._fixed, *(codec.indicator(v, e, self._like) for v, e in pairs)], 1)
+    def _potentials(self, logits: Tensor, evidence: Tensor, *, partial: bool = False) -> Tensor:
+        """With `partial`, the position just past a label's values stands for 'unknown'."""
+        reasoner, columns, unknown = self._reasoner, [], []
+        shapes = [(n, *codec.logit_shape(v)[len(v.shape) :]) for v, n in reasoner.runs]
+        pieces = logits.split([math.prod(shape) for shape in shapes], 1)
+        for (variable, _), piece, shape in zip(reasoner.runs, pieces, shapes, strict=True):
+            columns.append(codec.log_probabilities(variable, piece.unflatten(1, shape)).flatten(1))
+        start = 0
+        for variable in (*reasoner.given.values(), *reasoner.labels.values()):
+            found = evidence[:, start : start + len(variable.slots)]
+            columns.append(codec.indicator(variable, found, logits))
+            if partial and variable.role == "label":
+                unknown.append((found == len(variable.domain)).to(logits).log())
+            start += len(variable.slots)
+        return torch.cat(columns + unknown, 1)
 
     def potentials(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         """What a circuit of the reasoner takes: `(rows, columns)`."""
-        return self._potentials(self._evidence(labels, mask))
+        return self._potentials(self._logits, self._evidence(labels, mask))
+
+    def _total(self, circuit: TaskCircuit, evidence: Tensor, *, partial: bool = False) -> Tensor:
+        def plain(logits: Tensor) -> Tensor:
+            total: Tensor = circuit(self._potentials(logits, evidence, partial=partial))
+            return total
+
+        total = circuit.fused(self._logits, evidence, plain)
+        return total if len(self.batch_shape) == 1 else total.reshape(self.batch_shape)
 
     def log_prob(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
         """log p(labels|x), with the shape `batch_shape`."""
-        total: Tensor = self._reasoner.likelihood(self.potentials(labels, mask))
+        total = self._total(self._reasoner.likelihood, self._evidence(labels, mask))
         if self._reasoner.renormalise:
-            valid = self._reasoner.likelihood(self.potentials())
+            valid = self._total(self._reasoner.likelihood, self._evidence(None, None))
             total = total - valid.masked_fill(valid == -math.inf, 0)
-        return total.reshape(self.batch_shape)
+        return total
 
     def log_satisfied(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -79,16 +102,12 @@ class LabelDistribution:
         With no argument, it is the probability that the concepts admit any label.
         """
         reasoner, evidence = self._reasoner, self._evidence(labels, mask)
-        circuit, potentials = reasoner.models, self._potentials(evidence)
-        if not reasoner.deterministic and (mask or len(labels or {}) < len(reasoner.labels)):
-            pairs = zip(reasoner.labels.values(), evidence, strict=True)
-            values = [
-                codec.indicator(v, e.where(e >= 0, len(v.domain)), self._like) for v, e in pairs
-            ]
-            unknown = (torch.cat(evidence, 1) < 0).to(self._like).log()
-            circuit, potentials = reasoner.partial, torch.cat([*self._fixed, *values, unknown], 1)
-        total: Tensor = circuit(potentials)
-        return total.reshape(self.batch_shape)
+        if reasoner.deterministic or not (mask or len(labels or {}) < len(reasoner.labels)):
+            return self._total(reasoner.models, evidence)
+        observed = reasoner.knowledge.slots[len(reasoner.knowledge.concept_slots) :]
+        ends = evidence.new_tensor([len(slot.domain) for slot in observed])
+        evidence = torch.where(evidence < 0, ends, evidence + (evidence == ends))
+        return self._total(reasoner.partial, evidence, partial=True)
 
     def log_marginals(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -145,15 +164,14 @@ class LabelDistribution:
         first = reasoner.knowledge.label_slots[0]
         options = torch.full((choices.count, len(reasoner.knowledge.slots)), -1)
         options[:, list(choices.variables)] = torch.from_numpy(choices.rows()).long()
-        options = options.to(self._like.device)
+        options = options.to(self._logits.device)
         evidence = options[:, first:].split([len(v.slots) for v in reasoner.labels.values()], 1)
         pairs = zip(reasoner.labels.values(), evidence, strict=True)
-        tails = torch.cat([codec.indicator(v, e, self._like) for v, e in pairs], 1)
+        tails = torch.cat([codec.indicator(v, e, self._logits) for v, e in pairs], 1)
         start, stop = reasoner.starts[widest : widest + 2]
         winners = []
-        for head in (
-            torch.cat(self._fixed, 1).detach().split(1 + _CHUNK_CELLS // (edges * len(tails)))
-        ):
+        heads = self.potentials().detach()[:, : reasoner.starts[first]]
+        for head in heads.split(1 + _CHUNK_CELLS // (edges * len(tails))):
             both = [head.repeat_interleave(len(tails), 0), tails.repeat(len(head), 1)]
             scores = reasoner.likelihood.log_marginals(torch.cat(both, 1))[0][:, start:stop]
             winners.append(scores.reshape(len(head), len(tails) * (stop - start)).argmax(1))

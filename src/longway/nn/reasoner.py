@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from torch import nn
@@ -9,10 +10,19 @@ from torch import nn
 from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram
-from longway.knowledge.weighting import unweighted, weighted
+from longway.knowledge.weighting import Layer, unweighted, weighted
 from longway.nn import codec
 from longway.nn.circuit import Circuit, offsets
 from longway.nn.distribution import LabelDistribution
+from longway.nn.fused import Fused
+
+
+class TaskCircuit(Circuit):
+    """A circuit over all of a task's slots, which the CPU kernel can evaluate too."""
+
+    def __init__(self, reasoner: Reasoner, layers: Sequence[Layer]) -> None:
+        super().__init__(layers, reasoner.column)
+        self.fused = Fused(reasoner.knowledge, layers)
 
 
 class Reasoner(nn.Module):
@@ -35,17 +45,18 @@ class Reasoner(nn.Module):
         )
         self.starts = offsets([len(slot.domain) for slot in knowledge.slots])
         self.deterministic = knowledge.deterministic
-        self.models = self.circuit(knowledge.diagram)
-        self._weighted: Circuit | None = None
+        self.runs = codec.runs(self.concepts.values())
+        self.models = TaskCircuit(self, unweighted(knowledge.diagram))
+        self._weighted: TaskCircuit | None = None
         self._too_large = ""
         if not self.deterministic:
             try:
                 layers = weighted(knowledge.diagram, frozenset(knowledge.label_slots))
-                self._weighted = Circuit(layers, self._column)
+                self._weighted = TaskCircuit(self, layers)
             except LimitError as error:
                 self._too_large = f"{knowledge.source}: {error}"
 
-    def _column(self, slot: int, position: int) -> int:
+    def column(self, slot: int, position: int) -> int:
         """Potentials hold every value of every slot, then an 'unknown' for each label slot."""
         if position == UNKNOWN:
             return self.starts[-1] + slot - self.knowledge.label_slots[0]
@@ -53,19 +64,20 @@ class Reasoner(nn.Module):
 
     def circuit(self, diagram: Diagram) -> Circuit:
         """A circuit over this task's potentials, for any diagram over its slots."""
-        return Circuit(unweighted(diagram), self._column)
+        return Circuit(unweighted(diagram), self.column)
 
     @property
-    def likelihood(self) -> Circuit:
+    def likelihood(self) -> TaskCircuit:
         """The models, each weighted by 1 / Z(c)."""
         if self._too_large:
             raise LimitError(self._too_large)
         return self.models if self._weighted is None else self._weighted
 
     @cached_property
-    def partial(self) -> Circuit:
+    def partial(self) -> TaskCircuit:
         """The models, where a label may be 'unknown': some value of it fits."""
-        return self.circuit(self.knowledge.diagram.with_unknown(set(self.knowledge.label_slots)))
+        diagram = self.knowledge.diagram.with_unknown(set(self.knowledge.label_slots))
+        return TaskCircuit(self, unweighted(diagram))
 
     @cached_property
     def label_choices(self) -> tuple[int, Diagram]:

@@ -1,0 +1,97 @@
+"""The CPU kernel as one differentiable step, from logits and evidence to a circuit's value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.weighting import Layer
+from longway.nn.circuit import offsets
+
+_LARGEST_DIVISOR = 10**20
+"""The kernel's bound on underflow counts on this."""
+
+Plain = Callable[[Tensor], Tensor]
+
+
+class Fused:
+    """The kernel's tables for a diagram over all of a task's slots."""
+
+    def __init__(self, knowledge: Knowledge, layers: Sequence[Layer]) -> None:
+        concepts = [knowledge.slots[slot].domain for slot in knowledge.concept_slots]
+        outputs = [1 if domain.kind == "bool" else len(domain) for domain in concepts]
+        columns = offsets(outputs)
+        rows, edges = [], []
+        value, edge, above, node = 0, 0, 0, 1
+        for layer in layers:
+            slot, known = layer.variable, len(knowledge.slots[layer.variable].domain)
+            size, positions = known + (UNKNOWN in layer.positions), np.array(layer.positions)
+            if slot < len(concepts):
+                rows.append([columns[slot], outputs[slot], value, edge, node])
+            else:
+                rows.append([slot - len(concepts), 0, value, edge, node])
+            positions[positions == UNKNOWN] = known
+            local = np.array([layer.sources, layer.targets, positions]).T
+            edges.append(local + np.array([above, node, value]))
+            value, edge, above, node = value + size, edge + len(positions), node, node + layer.width
+        self._layers = np.array([*rows, [0, 0, value, edge, node]], np.int64)
+        self._edges = np.ascontiguousarray(np.concatenate(edges), np.uint32)
+        divisors = [divisor for layer in layers for divisor in layer.divisors]
+        self._usable = max(divisors) <= _LARGEST_DIVISOR
+        self._factors = np.array([1 / divisor for divisor in divisors])
+
+    def __call__(self, logits: Tensor, evidence: Tensor, plain: Plain) -> Tensor:
+        """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
+        if not (_ordinary(logits) and self._usable):
+            return plain(logits)
+        from longway.nn.kernel import sweep  # importing Numba takes half a second
+
+        given = logits.detach().contiguous().numpy()
+        wanted = logits.requires_grad and torch.is_grad_enabled()
+        totals = np.empty(len(given), given.dtype)
+        gradient = np.empty_like(given) if wanted else None
+        seen = evidence.contiguous().numpy()
+        if not sweep(self._layers, self._edges, self._factors, given, seen, totals, gradient):
+            return plain(logits)
+        result: Tensor = (
+            _Known.apply(logits, totals, gradient, plain) if wanted else torch.from_numpy(totals)
+        )
+        return result
+
+
+def _ordinary(tensor: Tensor) -> bool:
+    """Whether this is real data on the CPU, with no tracer or transform watching."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) is Tensor
+        and tensor.is_cpu
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+        and forward_ad.unpack_dual(tensor).tangent is None
+    )
+
+
+class _Known(torch.autograd.Function):
+    """A function of each row whose values and gradient are known already."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, totals: Any, gradient: Any, plain: Plain) -> Tensor:
+        ctx.save_for_backward(logits, torch.from_numpy(gradient))
+        ctx.plain = plain
+        return torch.from_numpy(totals)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None, None, None]:
+        logits, gradient = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative is to follow
+            (inner,) = torch.autograd.grad(ctx.plain(logits), logits, outer, create_graph=True)
+            return inner, None, None, None
+        return gradient * outer[:, None], None, None, None

@@ -1,0 +1,157 @@
+"""The CPU kernel and the merged layers, against brute force and against each other."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import tasks
+import torch
+from test_reasoner import LOOSE, random_logits, satisfiable_task
+
+from longway import Knowledge
+from longway.knowledge.weighting import Layer
+from longway.nn import Reasoner, codec, fused
+from longway.nn.circuit import Circuit
+
+
+@pytest.fixture
+def plain_calls(monkeypatch):
+    calls, forward = [], Circuit.forward
+    monkeypatch.setattr(Circuit, "forward", lambda *args: calls.append(1) or forward(*args))
+    return calls
+
+
+def with_gradients(total, logits):
+    finite = total.isfinite()
+    weights = torch.linspace(1, 2, len(total), dtype=total.dtype)
+    return total, torch.autograd.grad((total * weights)[finite].sum(), list(logits.values()))
+
+
+@pytest.mark.parametrize("kernel", [True, False])
+@pytest.mark.parametrize("spread", [1, 40, 150, 1000])
+@pytest.mark.parametrize("seed", range(12))
+def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, monkeypatch):
+    if not kernel:
+        monkeypatch.setattr(fused, "_ordinary", lambda tensor: False)
+    knowledge, rows = satisfiable_task(seed)
+    worlds, size = torch.tensor(rows), (1, 3, 70)[seed % 3]
+    logits = {name: spread * x for name, x in random_logits(knowledge, size, seed=seed).items()}
+    y = worlds[torch.arange(size) % len(worlds), -1]
+    tables = [
+        table
+        for name, v in knowledge.concepts.items()
+        for table in codec.log_probabilities(v, logits[name])
+        .reshape(size, -1, len(v.domain))
+        .unbind(1)
+    ]
+    mass = sum(table[:, column] for table, column in zip(tables, worlds.T, strict=False))
+    z = (worlds[:, None, :-1] == worlds[:, :-1]).all(2).sum(1)
+    expected = (mass - z.double().log()).masked_fill(worlds[:, -1] != y[:, None], -math.inf)
+    result = Reasoner(knowledge)(logits, given={"p": torch.full((size,), seed % 2)})
+    torch.testing.assert_close(
+        with_gradients(result.log_prob({"y": y - 1}), logits),
+        with_gradients(expected.logsumexp(1), logits),
+    )
+
+
+@pytest.mark.parametrize("spread", [1, 12, 60])
+@pytest.mark.parametrize("name", ["addition100", "sum-of-10", "xor100", "sudoku4"])
+def test_the_paths_agree_on_long_tasks(name, spread, monkeypatch):
+    reasoner = Reasoner(tasks.load(name))
+    logits = {k: spread * x for k, x in random_logits(reasoner.knowledge, 5).items()}
+    others = reasoner(random_logits(reasoner.knowledge, 5, seed=1)).best()
+    labels = {label: others[label] for label in reasoner.labels}
+    found = with_gradients(reasoner(logits).log_prob(labels), logits)
+    monkeypatch.setattr(fused, "_ordinary", lambda tensor: False)
+    torch.testing.assert_close(found, with_gradients(reasoner(logits).log_prob(labels), logits))
+
+
+def test_a_path_that_underflows_before_it_becomes_the_only_one_still_counts():
+    knowledge = Knowledge(
+        concepts={"g": "bool[9]"}, labels={"y": "bool"}, rules={"r": "y == all(g)"}
+    )
+    logits = torch.full((9,), -100.0, dtype=torch.float64)
+    assert Reasoner(knowledge)({"g": logits}).log_prob({"y": 1}).item() == pytest.approx(-900)
+
+
+def test_the_kernel_serves_long_confident_and_impossible_rows(plain_calls):
+    rule = {"r": "all(g[i] != g[i + 1] for i in range(1999))"}
+    chain = Reasoner(Knowledge(concepts={"g": "bool[2000]"}, rules=rule))
+    assert chain({"g": torch.zeros(2000)}).log_prob().item() == pytest.approx(-1999 * math.log(2))
+    addition, sure = Reasoner(tasks.load("addition")), 1e4 * torch.eye(10)
+    assert not addition({"a": sure, "b": sure}).log_prob({"y": 2 * torch.arange(10)}).any()
+    logits = torch.eye(10)[:2].log().requires_grad_()
+    found = addition({"a": logits, "b": logits}).log_prob({"y": torch.tensor([0, 3])})
+    found.sum().backward()
+    assert (found.tolist(), logits.grad.any().item(), plain_calls) == ([0, -math.inf], False, [])
+
+
+def test_nan_stays_in_its_row():
+    logits = torch.zeros(2, 10).index_fill(0, torch.tensor([0]), math.nan)
+    found = Reasoner(tasks.load("addition"))({"a": logits, "b": logits}).log_prob()
+    assert found.isnan().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merged_layers_multiply_as_matrices(seed):
+    source = random.Random(seed)
+    widths = [1, *(source.choice([1, 2, 2, 3, 9]) for _ in range(source.randrange(40))), 1]
+    layers, product = [], np.ones((1, 1))
+    potentials = np.random.default_rng(seed).normal(size=5)
+    for above, below in zip(widths, widths[1:], strict=False):  # noqa: RUF007
+        ends = sorted(
+            (i % above, i % below) for i in range(max(above, below) + source.randrange(4))
+        )
+        positions, matrix = [source.randrange(5) for _ in ends], np.zeros((above, below))
+        sources, targets = map(list, zip(*ends, strict=True))
+        np.add.at(matrix, (sources, targets), np.exp(potentials[positions]))
+        layers.append(Layer(len(layers), sources, positions, targets, [1] * len(ends), below))
+        product = product @ matrix
+    circuit = Circuit(layers, lambda variable, position: position)
+    assert circuit(torch.from_numpy(potentials)[None]).item() == pytest.approx(
+        np.log(product.item())
+    )
+
+
+def test_the_plain_path_of_a_long_sum_has_logarithmic_depth(monkeypatch):
+    from longway.nn import circuit
+
+    calls, reduce = [], circuit.segment_logsumexp
+    monkeypatch.setattr(circuit, "segment_logsumexp", lambda *a: calls.append(1) or reduce(*a))
+    reasoner = Reasoner(tasks.load("addition100")).to("meta")
+    logits = torch.zeros(3, 100, 10, device="meta")
+    assert reasoner({"a": logits, "b": logits}).log_prob().is_meta
+    assert len(calls) < 20
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, about torch.jit
+@pytest.mark.parametrize("name", ["addition15", "loose"])
+def test_torch_compile_traces_log_prob_whole(name):
+    reasoner = Reasoner(LOOSE if name == "loose" else tasks.load(name))
+    logits = random_logits(reasoner.knowledge, 4, dtype=torch.float32)
+    labels = {"y": reasoner(logits).best()["y"]}
+
+    def log_prob(logits, labels):
+        return reasoner(logits).log_prob(labels)
+
+    compiled = torch.compile(log_prob, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(
+        with_gradients(compiled(logits, labels), logits),
+        with_gradients(log_prob(logits, labels), logits),
+    )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_function_transforms_give_the_kernels_gradient():
+    reasoner, y = Reasoner(tasks.load("addition")), torch.tensor([3, 9, 17])
+    logits = random_logits(reasoner.knowledge, 3)
+
+    def total(a):
+        return reasoner({"a": a, "b": logits["b"]}).log_prob({"y": y}).sum()
+
+    (expected,) = torch.autograd.grad(total(logits["a"]), logits["a"])
+    torch.testing.assert_close(torch.func.grad(total)(logits["a"]), expected)
+    assert torch.autograd.gradcheck(
+        total, logits["a"], check_forward_ad=True, check_batched_grad=True
+    )
