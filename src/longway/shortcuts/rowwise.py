@@ -38,6 +38,11 @@ class Group:
     """The rows' givens, if the map sees them."""
     contexts: tuple[Context, ...]
 
+    @cached_property
+    def vacant(self) -> Diagram:
+        """The candidates that are none of the rows."""
+        return self.candidates - self.rows
+
 
 class Rowwise(Space):
     def __init__(self, problem: Problem, clock: Clock) -> None:
@@ -277,14 +282,14 @@ class Rowwise(Space):
         self, group: Group, row: Joint, movable: Sequence[tuple[Group, Joint]], chosen: Chosen
     ) -> Iterator[Joint]:
         """Where `row` can go, itself first, if only the `movable` rows may make room."""
-        for image in itertools.chain([row], (i for i in group.candidates if i != row)):
+        images: Iterable[Joint] = group.candidates
+        if apart := self.problem.reconstruction:
+            freed = (other for own, other in movable if own is group and other in group.candidates)
+            images = itertools.chain(freed, group.vacant)
+        for image in itertools.chain([row], (i for i in images if i != row)):
             self.clock.check()
-            if self.problem.reconstruction:
-                taken = any(given == group.given and i == image for (given, _), i in chosen.items())
-                vacant = image == row or image not in group.rows or (group, image) in movable
-                if taken or not vacant:
-                    continue
-            yield image
+            if not (apart and any(g == group.given and i == image for (g, _), i in chosen.items())):
+                yield image
 
     def _extend(self, rows: Sequence[tuple[Group, Joint]], chosen: Chosen) -> Iterator[Moves]:
         """Every way to map all but the last of `rows`, which is `chosen` already."""
