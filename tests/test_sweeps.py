@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tasks
 
 import longway as lw
+from longway.experiments import multi_digit
 from longway.experiments.reproduce import BENCHMARKS
 from longway.settings import StreamSettings
 from longway.training.jobs import Runner
@@ -152,3 +154,19 @@ def test_the_digit_experiments_run(name, mitigation, preset, monkeypatch):
     assert all(
         0 <= result[key] <= 1 for key in ("label_f1", "concept_f1", "val_label_f1", "likelihood")
     )
+
+
+@pytest.mark.parametrize(("encoder", "digits"), [("cnn", 15), ("lenet", 2)])
+def test_multi_digit_uses_each_image_once_and_learns_from_sums(encoder, digits):
+    pool = lw.data.load_mnist()
+    examples = multi_digit.numbers(multi_digit.addition(digits), pool, seed=0)
+    items = np.stack([column.items for column in examples.inputs.values()], 1)
+    assert len(np.unique(items)) == items.size > len(pool.test) - 4 * digits
+    assert (pool.test[items] == (examples.splits == 2)[:, None]).all()
+    assert (pool.classes[items] == examples.values[:, : 2 * digits]).all()
+    benchmark = BENCHMARKS["multi-digit"]
+    (cell,) = (c for c in benchmark.cells("fast") if c.name == f"dpl none {encoder} {digits}")
+    result = benchmark.work(
+        {**cell.keys, "seed": 0, "settings": cell.candidates[0] | {"epochs": 5}}
+    )
+    assert result["concept_accuracy"] > 0.8

@@ -70,7 +70,8 @@ def reproduce(
     name: Annotated[
         str,
         typer.Argument(
-            help="xor, addition, even-odd, add-mul, bdd-oia, mnadd-seq, mnadd-shortcut or cle4evr."
+            help="xor, addition, even-odd, add-mul, bdd-oia, mnadd-seq, mnadd-shortcut, cle4evr "
+            "or multi-digit."
         ),
     ],
     out: Folder,

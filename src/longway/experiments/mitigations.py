@@ -84,10 +84,10 @@ def _experiment(
     }
 
 
-def _digit_networks(job: Job, *, width: int = 64) -> Networks:
+def _digit_networks(job: Job, *, width: int = 64, normalised: bool = False) -> Networks:
     if job["preset"] == "paper":
         return Networks(partial(papers.cnn, width=width), papers.pair_decoder)
-    return Networks(two_layer_cnn)
+    return Networks(partial(two_layer_cnn, normalised=normalised))
 
 
 # Table 2
@@ -151,9 +151,7 @@ def _addition(job: Job) -> Result:
     examples = load_mnist().examples(
         task("addition"), ALL_PAIRS, **sizes, test=60, seed=job["seed"]
     )
-    networks = _digit_networks(job, width=64 if job["mitigation"] == "DIS" else 32)
-    if not paper:
-        networks = Networks(partial(two_layer_cnn, normalised=True))
+    networks = _digit_networks(job, width=64 if job["mitigation"] == "DIS" else 32, normalised=True)
     return _experiment(job, examples, networks, **_PLAIN, extractor=_extractor(job))
 
 
@@ -237,7 +235,7 @@ def _even_odd(job: Job) -> Result:
     return _experiment(job, examples, _digit_networks(job), annotated, **_PLAIN)
 
 
-_LEFT_OUT = {"add": ["product"], "mult": ["sum"], "multiop": []}
+_LEFT_OUT = {"add": ["product", "both"], "mult": ["sum", "both"], "multiop": ["sum", "product"]}
 
 
 def _add_mul_cells(preset: Preset) -> list[Cell]:
@@ -263,7 +261,7 @@ def _add_mul(job: Job) -> Result:
     examples = load_mnist().examples(
         knowledge, pairs, train=420, val=120, test=60, seed=job["seed"]
     )
-    return _experiment(job, examples, _digit_networks(job), **_PLAIN)
+    return _experiment(job, examples, _digit_networks(job, normalised=True), **_PLAIN)
 
 
 _TABLE_2 = Benchmark(

@@ -12,13 +12,15 @@ from typing import Any
 
 from longway import files
 from longway.errors import LongwayError, suggest
-from longway.experiments import driving, lifelong, mitigations
+from longway.experiments import driving, lifelong, mitigations, multi_digit
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.report import plots
 from longway.training.jobs import Job, Result, Runner
 from longway.training.sweeping import select, write_results
 
-BENCHMARKS: dict[str, Benchmark] = mitigations.BENCHMARKS | driving.BENCHMARKS | lifelong.BENCHMARKS
+BENCHMARKS: dict[str, Benchmark] = (
+    mitigations.BENCHMARKS | driving.BENCHMARKS | lifelong.BENCHMARKS | multi_digit.BENCHMARKS
+)
 _TRIES_PER_RUN = 20
 
 

@@ -53,7 +53,8 @@ def measure(objective: Objective, examples: Examples) -> Result:
     """What `select` needs, and the test metrics."""
     val, test = examples.split("val"), examples.split("test")
     result: Result = scores(test, predict(objective.model, test)) if len(test) else {}
-    result["val_label_f1"] = scores(val, predict(objective.model, val)).get("label_f1", 0.0)
+    if len(val):
+        result["val_label_f1"] = scores(val, predict(objective.model, val)).get("label_f1", 0.0)
     return result | {"mitigation_loss": objective.mitigation_loss(examples.split("train"))}
 
 
