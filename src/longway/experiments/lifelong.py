@@ -28,6 +28,8 @@ from longway.training.stream import Stream
 STRATEGIES = ("naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool")
 _ODDS = [(a, b) for a, b in ALL_PAIRS if a % 2 and b % 2]
 _MEMORIES = (50, 200)
+#: A task has few steps, too few to raise logits that earlier tasks have pushed far down.
+_FAST_OBJECTS = {"epochs": 6, "replay_size": 32, "smoothing": 0.2}
 Tasks = Mapping[str, Examples]
 
 
@@ -205,7 +207,7 @@ BENCHMARKS = {
     ),
     "cle4evr": _benchmark(
         "CLE4EVR",
-        partial(_supervised_cells, fast={"epochs": 6, "replay_size": 32}, paper={"epochs": 50}),
+        partial(_supervised_cells, fast=_FAST_OBJECTS, paper={"epochs": 50}),
         _objects,
         _rendered,
         {

@@ -213,8 +213,6 @@ def _even_odd_cells(preset: Preset) -> list[Cell]:
             candidates = [_PAPER_MNIST | own | _weighted(name, _PAPER_WEIGHTS[method], gamma)]
         else:
             grid = [(5e-3, 1), (1e-3, 1) if name == "none" else (5e-3, 4)]
-            if method == "ltn":  # its loss is linear in the probabilities, and saturates easily
-                grid = [(5e-3, 1), (1e-3, 1), (3e-4, 1) if name == "none" else (5e-3, 4)]
             candidates = [
                 {"epochs": 5, "learning_rate": rate, "balanced": True}
                 | _weighted(name, _FAST_WEIGHTS[method], gamma)
@@ -232,7 +230,9 @@ def _even_odd(job: Job) -> Result:
             job, examples, Networks(), examples.keep_one_each(planned, seed=seed), guided=True
         )
     annotated = examples.keep_annotations(planned) if "C" in job["mitigation"] else None
-    return _experiment(job, examples, _digit_networks(job), annotated, **_PLAIN)
+    # LTN's loss is nearly linear in the probabilities. Unnormalised, it settles on one digit.
+    networks = _digit_networks(job, normalised=job["method"] == "ltn")
+    return _experiment(job, examples, networks, annotated, **_PLAIN)
 
 
 _LEFT_OUT = {"add": ["product", "both"], "mult": ["sum", "both"], "multiop": ["sum", "product"]}

@@ -92,7 +92,7 @@ class Run(Readable):
             ]
             for split, found in evaluation.metrics.items()
         ]
-        header = ["split", "rows", "label accuracy", "label F1", "concept accuracy", "concept F1"]
+        header = ["split", "scored", "label accuracy", "label F1", "concept accuracy", "concept F1"]
         summary = self.record.stream.summary() if self.record.stream else {}
         stream = [[name, f"{value:.1%}"] for name, value in summary.items()]
         findings = wrapped([evaluation.verdict.text, evaluation.learnt.text])
