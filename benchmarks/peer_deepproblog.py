@@ -1,6 +1,8 @@
 """The benchmark's tasks as DeepProbLog programs, run by its exact engine with cached circuits."""
 
+import io
 import itertools
+import sys
 import time
 import warnings
 
@@ -51,11 +53,12 @@ def cnf(variables, clauses):
 
 def run(program, logits, labels, pipe):
     """Send the seconds, the losses and the gradients of one pass, once all circuits are built."""
-    with warnings.catch_warnings(action="ignore"):  # about its approximate engine
-        from deepproblog.engines import ExactEngine
-        from deepproblog.model import Model
-        from deepproblog.network import Network
-        from deepproblog.query import Query
+    warnings.simplefilter("ignore")  # this process is DeepProbLog's alone, and it is talkative
+    sys.stdout = io.StringIO()
+    from deepproblog.engines import ExactEngine
+    from deepproblog.model import Model
+    from deepproblog.network import Network
+    from deepproblog.query import Query
 
     leaves = [torch.from_numpy(x).requires_grad_() for x in logits]
     rows, bits = len(leaves[0]), program.startswith(BITS)

@@ -84,7 +84,10 @@ class Trainer:
         if self.guide is None:
             return None
         final = self.guide.examine()[0]
-        advice = "Its concepts may be wrong. Look at the report, and annotate a few typical inputs."
+        advice = (
+            "Its concepts may be wrong: look at the report. "
+            "If annotations are few, add some on typical inputs."
+        )
         if final.annotations is not None and final.annotations < _FOLLOWED:
             share = f"{1 - final.annotations:.0%} of the annotations, or of what they imply"
             return f"The model disagrees with {share}. {advice}"
