@@ -1,9 +1,11 @@
 import os
+import random
 
 import pytest
 import torch
 
 from longway.cli import main
+from longway.knowledge import ordering
 
 torch.set_num_threads(1)
 OUTSIDE_DATA = os.environ.get("LONGWAY_DATA")
@@ -26,6 +28,17 @@ def outside():
         return os.path.abspath(path)
 
     return find
+
+
+@pytest.fixture
+def any_order(seed, monkeypatch):
+    """For every third seed, the compiler gets a random order: no result may depend on it."""
+
+    def shuffled(condition, variables, labels, blocks):
+        yield ordering._together(random.Random(seed).sample(variables, len(variables)), blocks)
+
+    if seed % 3 == 0:
+        monkeypatch.setattr(ordering, "candidates", shuffled)
 
 
 @pytest.fixture

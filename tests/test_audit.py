@@ -280,5 +280,7 @@ def test_without_a2_a_mixture_can_match_what_no_other_map_does():
 
 
 def test_a_huge_class_of_rows_does_not_delay_the_verdict_under_reconstruction():
-    result = lw.audit(tasks.path("xor100"), extractor="entangled", reconstruction=True, time_limit=20)
+    result = lw.audit(
+        tasks.path("xor100"), extractor="entangled", reconstruction=True, time_limit=20
+    )
     assert (result.shortcut_free, result.exact) == (False, True)

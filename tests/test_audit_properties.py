@@ -8,7 +8,7 @@ import brute
 import pytest
 
 import longway as lw
-from longway.shortcuts import factored, obligations, plan_collection, rowwise
+from longway.shortcuts import factored, obligations, plan_collection, rowwise, sweep
 
 
 @pytest.fixture(params=["default", "counter", "branching", "unlisted"])
@@ -23,6 +23,7 @@ def engine(request, monkeypatch):
     if request.param == "unlisted":
         monkeypatch.setattr(obligations, "_ROWS_PER_PART", 0)
         monkeypatch.setattr(rowwise, "_LISTED", 0)
+        monkeypatch.setattr(sweep, "_BEAM", 1)
     return request.param
 
 
@@ -88,7 +89,7 @@ def moved(table):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_counts_verdicts_and_evidence(seed, engine):
+def test_counts_verdicts_and_evidence(seed, engine, any_order):
     case = generate(seed, ["declared", "declared", "disentangled", "entangled", "permuted"])
     knowledge, result = case.knowledge, lw.audit(case.knowledge, **case.options)
     shortcuts = [
@@ -122,7 +123,7 @@ def test_counts_verdicts_and_evidence(seed, engine):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_map_is_judged_rightly(seed, engine):
+def test_any_map_is_judged_rightly(seed, engine, any_order):
     case = generate(seed, ["declared", "entangled"])
     result, source = lw.audit(case.knowledge, **case.options), random.Random(seed)
     optima, width = [table for table, _ in case.optima], case.maps.width
@@ -167,7 +168,7 @@ def test_plans_are_cheapest_and_budgets_best(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_transfer(seed, engine):
+def test_transfer(seed, engine, any_order):
     case = generate(seed, ["declared", "disentangled", "entangled"], mitigated=False)
     knowledge, width = case.knowledge, case.maps.width
     tables = {key: table for key, table in knowledge.tables.items() if key != "given"}

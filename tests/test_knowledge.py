@@ -46,6 +46,13 @@ def test_other_long_arithmetic_finds_a_good_order(labels, rule):
     assert knowledge.diagram.edges < 25_000
 
 
+def test_a_label_that_indexes_the_concepts_comes_first(monkeypatch):
+    monkeypatch.setattr("longway.knowledge.compiler._HEAD_START", 0)
+    rules = {"argmax": "d[y] == max(d) and all(implies(i < y, d[i] < d[y]) for i in range(8))"}
+    knowledge = Knowledge(concepts={"d": "0..9[8]"}, labels={"y": "0..7"}, rules=rules)
+    assert (knowledge.models, knowledge.deterministic) == (10**8, True)
+
+
 def test_knowledge_too_large_is_refused_with_its_size_and_a_remedy(monkeypatch):
     monkeypatch.setattr("longway.knowledge.limits.COMPILE_STEPS", 50_000)
     rules = {"product": "number(y) == number(a) * number(b)"}

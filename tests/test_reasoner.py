@@ -49,7 +49,7 @@ def satisfiable_task(seed):
 
 
 @pytest.mark.parametrize("seed", range(50))
-def test_every_query_matches_brute_force(seed):
+def test_every_query_matches_brute_force(seed, any_order):
     knowledge, rows = satisfiable_task(seed)
     logits = random_logits(knowledge, seed=seed)
     result = Reasoner(knowledge)(logits, given={"p": torch.tensor(seed % 2)})

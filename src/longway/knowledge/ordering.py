@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from longway.knowledge.terms import All, Expr, Sum, Term, Var, conjuncts, levels, walk
@@ -31,6 +32,10 @@ def candidates(
         if order not in tried:
             tried.append(order)
             yield order
+    leading = labels & _consulted(condition)
+    order = _together(sorted(tried[0], key=lambda variable: variable not in leading), blocks)
+    if order not in tried:
+        yield order
 
 
 def _appearance(expr: Expr, labels: frozenset[int]) -> list[int]:
@@ -80,14 +85,31 @@ def _interleaved(sequences: Sequence[list[int]]) -> list[int]:
 
 def _sums(condition: Expr) -> list[Sum]:
     """The longest sums anywhere in `condition`, the longest first."""
+    sums = [term for term in _subterms(condition) if isinstance(term, Sum)]
+    return sorted(sums, key=lambda term: -len(term.children()))[:_MOST_SUMS]
+
+
+def _consulted(condition: Expr) -> set[int]:
+    """The variables that are more than a term of one sum, as y is in `d[y] == max(d)`.
+
+    Until such a label is fixed, a state must remember all that the rules may ask about it.
+    """
+    uses: Counter[int] = Counter()
+    for term in _subterms(condition):
+        for child in term.children():
+            if isinstance(child, Var):
+                uses[child.first] += 1 if isinstance(term, Sum) else 2
+    return {variable for variable, count in uses.items() if count > 1}
+
+
+def _subterms(condition: Expr) -> list[Term]:
     seen: dict[Term, None] = {}
     stack = [condition]
     while stack:
         if isinstance(term := stack.pop(), Term) and term not in seen:
             seen[term] = None
             stack.extend(term.children())
-    sums = [term for term in seen if isinstance(term, Sum)]
-    return sorted(sums, key=lambda term: -len(term.children()))[:_MOST_SUMS]
+    return list(seen)
 
 
 def _scopes(condition: Expr) -> list[set[int]]:

@@ -32,6 +32,7 @@ Twins = tuple[int, int, bool]
 """The nodes of two rows with equal predictions so far, and whether the rows have differed."""
 Frontier = tuple[frozenset[Pair], frozenset[Twins]]
 _MAPS_PER_INPUT = 256
+_BEAM = 64
 _DEAD = -1
 
 
@@ -160,16 +161,11 @@ class Sweep:
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
         images = [self._images(step, assignment) for step in self.steps]
-        trail: list[Any] = [dict.fromkeys(self.start[0])]
-        for step, image in zip(self.steps, images, strict=True):
-            self._clock.check()
-            trail.append(self._pairs(step, trail[-1], image))
-            if (last := next(iter(trail[-1])))[1] == _DEAD:
-                (row,) = self._rows(trail, last, 1)
-                context = tuple(row[slot] for slot in self.target.context)
-                scope = tuple(self._variables(row, self.target.slots))
-                return [Violation((self.target.relation(context), scope), row)]
-        trail = [dict.fromkeys(self.start[1])]
+        if (row := self._broken_row(images, _BEAM)) is not None:
+            context = tuple(row[slot] for slot in self.target.context)
+            scope = tuple(self._variables(row, self.target.slots))
+            return [Violation((self.target.relation(context), scope), row)]
+        trail: list[Any] = [dict.fromkeys(self.start[1])]
         for step, image in zip(self.steps, images, strict=True):
             trail.append(self._twins(step, trail[-1], image))
         if (0, 0, True) not in trail[-1]:
@@ -177,6 +173,21 @@ class Sweep:
         rows = self._rows(trail, (0, 0, True), 2)
         one, other = (self._variables(row, self.target.slots) for row in rows)
         return [Violation(apart(one, other, self._unknowns, self._relations), *rows)]
+
+    def _broken_row(
+        self, images: Sequence[Mapping[Joint, Joint]], beam: int | None
+    ) -> dict[int, int] | None:
+        """A row that loses a label. Most wrong maps show in a `beam` of each step's pairs."""
+        trail: list[Any] = [dict.fromkeys(self.start[0])]
+        thinned = False
+        for step, image in zip(self.steps, images, strict=True):
+            self._clock.check()
+            stride = 1 + len(trail[-1]) // beam if beam else 1
+            thinned |= stride > 1
+            trail.append(self._pairs(step, itertools.islice(trail[-1], 0, None, stride), image))
+            if (last := next(iter(trail[-1])))[1] == _DEAD:
+                return self._rows(trail, last, 1)[0]
+        return self._broken_row(images, None) if thinned else None
 
     def _rows(self, trail: list[Any], state: Any, count: int) -> list[dict[int, int]]:
         """The rows that led to `state`, completed by their first edges."""
