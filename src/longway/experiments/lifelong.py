@@ -36,7 +36,10 @@ Tasks = Mapping[str, Examples]
 def _candidates(
     strategy: str, preset: Preset, fast: Mapping[str, Any], paper: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Every strategy gets the same two pairs of a learning rate and a strength for its own term."""
+    """Every strategy gets the same two pairs of a learning rate and a strength for its own term.
+
+    Where a benchmark raises the smoothing, which need not suit them all, they also try the default.
+    """
     base, grid = fast, ((5e-3, 1), (2e-3, 0.25))
     if preset == "paper":
         base, grid = (
@@ -44,7 +47,10 @@ def _candidates(
             ((1e-3, 1), (5e-4, 5)),
         )
     unit = 100 if strategy == "ewc" else 1
-    return [{**base, "learning_rate": rate, "alpha": unit * strength} for rate, strength in grid]
+    found = [{**base, "learning_rate": rate, "alpha": unit * strength} for rate, strength in grid]
+    if base.get("smoothing"):
+        found.append({key: value for key, value in found[0].items() if key != "smoothing"})
+    return found
 
 
 def _run(job: Job, tasks: Tasks, others: Tasks, **fixed: Any) -> Result:

@@ -102,7 +102,7 @@ def read_table(path: files.StrPath, expected: Collection[str]) -> Table:
     _, raw_header = next(records, (0, []))
     header = [tidy(cell) for cell in raw_header]
     if not header:
-        raise DataError(f"{name}: the file is empty. It needs the columns {listing([*expected])}.")
+        raise DataError(f"{name}: the file is empty. Its columns may be {listing([*expected])}.")
     while not header[-1]:
         header.pop()
     rows, lines, width = [], [], len(header)
