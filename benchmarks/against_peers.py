@@ -22,6 +22,7 @@ import torch
 from pysat.formula import CNF
 
 import longway as lw
+from longway.experiments.multi_digit import addition
 from longway.nn import codec, fused
 
 TASKS = Path(__file__).parent.parent / "tests" / "conformance" / "tasks"
@@ -33,12 +34,6 @@ def resized(name, **variables):
     for role in ("concepts", "labels"):
         tables[role] = {key: variables.get(key, kind) for key, kind in tables[role].items()}
     return lw.Knowledge(**tables)
-
-
-def addition(digits):
-    return resized(
-        "addition2", a=f"digit[{digits}]", b=f"digit[{digits}]", y=f"digit[{digits + 1}]"
-    )
 
 
 def cases(road):

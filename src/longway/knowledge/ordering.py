@@ -6,7 +6,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from longway.knowledge.terms import All, Expr, Sum, Term, Var, conjuncts, levels, walk
+from longway.knowledge.terms import All, Expr, Sum, Term, Var, conjuncts, levels, subterms, walk
 
 _WIDE_SCOPE, _MOST_SUMS = 64, 16
 
@@ -85,7 +85,7 @@ def _interleaved(sequences: Sequence[list[int]]) -> list[int]:
 
 def _sums(condition: Expr) -> list[Sum]:
     """The longest sums anywhere in `condition`, the longest first."""
-    sums = [term for term in _subterms(condition) if isinstance(term, Sum)]
+    sums = [term for term in subterms(condition) if isinstance(term, Sum)]
     return sorted(sums, key=lambda term: -len(term.children()))[:_MOST_SUMS]
 
 
@@ -95,21 +95,11 @@ def _consulted(condition: Expr) -> set[int]:
     Until such a label is fixed, a state must remember all that the rules may ask about it.
     """
     uses: Counter[int] = Counter()
-    for term in _subterms(condition):
+    for term in subterms(condition):
         for child in term.children():
             if isinstance(child, Var):
                 uses[child.first] += 1 if isinstance(term, Sum) else 2
     return {variable for variable, count in uses.items() if count > 1}
-
-
-def _subterms(condition: Expr) -> list[Term]:
-    seen: dict[Term, None] = {}
-    stack = [condition]
-    while stack:
-        if isinstance(term := stack.pop(), Term) and term not in seen:
-            seen[term] = None
-            stack.extend(term.children())
-    return list(seen)
 
 
 def _scopes(condition: Expr) -> list[set[int]]:

@@ -153,14 +153,17 @@ def conjuncts(expr: Expr) -> Sequence[Expr]:
     return expr.children() if isinstance(expr, All) else (expr,)
 
 
+def subterms(expr: Expr) -> list[Term]:
+    """Every term in `expr`, once each."""
+    seen: dict[Term, None] = {}
+    stack = [expr]
+    while stack:
+        if isinstance(term := stack.pop(), Term) and term not in seen:
+            seen[term] = None
+            stack.extend(term.children())
+    return list(seen)
+
+
 def levels(expr: Expr) -> set[int]:
     """The levels of the variables in `expr`."""
-    found, seen, stack = set(), set(), [expr]
-    while stack:
-        term = stack.pop()
-        if isinstance(term, Var):
-            found.add(term.first)
-        elif not isinstance(term, int) and term not in seen:
-            seen.add(term)
-            stack.extend(term.children())
-    return found
+    return {term.first for term in subterms(expr) if isinstance(term, Var)}
