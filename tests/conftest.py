@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from longway.cli import main
-from longway.knowledge import ordering
+from longway.knowledge.compiler import ordering
 
 torch.set_num_threads(1)
 OUTSIDE_DATA = os.environ.get("LONGWAY_DATA")

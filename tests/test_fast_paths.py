@@ -10,7 +10,7 @@ import torch
 from test_reasoner import LOOSE, random_logits, satisfiable_task
 
 from longway import Knowledge
-from longway.knowledge.weighting import Layer
+from longway.knowledge.diagram.weighting import Layer
 from longway.nn import Reasoner, codec, fused
 from longway.nn.circuit import Circuit
 

@@ -47,7 +47,7 @@ def test_other_long_arithmetic_finds_a_good_order(labels, rule):
 
 
 def test_a_label_that_indexes_the_concepts_comes_first(monkeypatch):
-    monkeypatch.setattr("longway.knowledge.compiler._HEAD_START", 0)
+    monkeypatch.setattr("longway.knowledge.compiler.compiling._HEAD_START", 0)
     rules = {"argmax": "d[y] == max(d) and all(implies(i < y, d[i] < d[y]) for i in range(8))"}
     knowledge = Knowledge(concepts={"d": "0..9[8]"}, labels={"y": "0..7"}, rules=rules)
     assert (knowledge.models, knowledge.deterministic) == (10**8, True)

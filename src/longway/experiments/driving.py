@@ -13,7 +13,7 @@ from longway.data import Examples, load_bdd_oia
 from longway.errors import DataError
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.experiments.catalogue import task
-from longway.knowledge import terms
+from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import Rows
 from longway.nn import papers
 from longway.nn.networks import Standardise

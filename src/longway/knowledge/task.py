@@ -12,16 +12,17 @@ from typing import Any
 
 from longway import files
 from longway.errors import DataError, LimitError, TaskError, listing, suggest
-from longway.knowledge import dimacs, limits
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.compiler import compile_condition
-from longway.knowledge.conflicts import smallest_conflict
+from longway.knowledge import limits
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.compiling import compile_condition
+from longway.knowledge.compiler.conflicts import smallest_conflict
+from longway.knowledge.compiler.terms import Expr, levels
 from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
-from longway.knowledge.language import Interpreter
-from longway.knowledge.syntax import Rule
-from longway.knowledge.tabulation import tabulate
-from longway.knowledge.terms import Expr, levels
+from longway.knowledge.formats import dimacs
+from longway.knowledge.formats.tabulation import tabulate
+from longway.knowledge.rules.interpreter import Interpreter
+from longway.knowledge.rules.syntax import Rule
 from longway.knowledge.variables import Role, Variable
 
 FORMAT_VERSION = 1

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longway.knowledge.weighting import Layer
+from longway.knowledge.diagram.weighting import Layer
 from longway.nn.merging import merge
 
 #: Edge weights are kept as integers, which `.half()` and `.to(dtype)` leave alone.

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
-from longway.knowledge.weighting import Layer
+from longway.knowledge.diagram.weighting import Layer
 from longway.nn.circuit import offsets
 
 _LARGEST_DIVISOR = 10**20

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longway.knowledge import terms
+from longway.knowledge.compiler import terms
 from longway.nn.reasoner import Reasoner
 
 Formula = tuple[Any, ...]

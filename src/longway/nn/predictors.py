@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from longway.errors import LimitError
-from longway.knowledge import Knowledge, terms
+from longway.knowledge import Knowledge
+from longway.knowledge.compiler import terms
 from longway.nn import codec
 from longway.nn.codec import Tensors
 from longway.nn.fuzzy import RealLogic

@@ -10,7 +10,7 @@ from torch import nn
 from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram
-from longway.knowledge.weighting import Layer, unweighted, weighted
+from longway.knowledge.diagram.weighting import Layer, unweighted, weighted
 from longway.nn import codec
 from longway.nn.circuit import Circuit, offsets
 from longway.nn.distribution import LabelDistribution

@@ -10,7 +10,7 @@ from typing import Any
 
 from longway.errors import LongwayError, TaskError, listing
 from longway.knowledge import Knowledge
-from longway.knowledge.compiler import compile_in_order
+from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Value
 from longway.shortcuts import naming

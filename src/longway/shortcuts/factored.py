@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from longway.errors import LimitError
-from longway.knowledge import terms
+from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.variables import Input
 from longway.shortcuts.branching import Branching

@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from longway.errors import LimitError
-from longway.knowledge import Knowledge, terms
+from longway.knowledge import Knowledge
+from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.shortcuts.clock import Clock
 from longway.shortcuts.problem import Breach

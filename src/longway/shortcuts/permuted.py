@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from longway.errors import LimitError
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.compiler import compile_in_order
-from longway.knowledge.rewriting import Renaming
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.compiling import compile_in_order
+from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.variables import Domain
 from longway.shortcuts.clock import Clock
 from longway.shortcuts.counts import Count

@@ -14,10 +14,10 @@ from functools import cached_property
 from typing import Any
 
 from longway.errors import LimitError
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.compiler import compile_in_order
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.compiling import compile_in_order
+from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.diagram import Diagram
-from longway.knowledge.rewriting import Renaming
 from longway.shortcuts.clock import Clock
 from longway.shortcuts.obligations import Target, Violation, apart
 from longway.shortcuts.problem import Joint, Unit

@@ -6,7 +6,17 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from longway.knowledge.terms import All, Expr, Sum, Term, Var, conjuncts, levels, subterms, walk
+from longway.knowledge.compiler.terms import (
+    All,
+    Expr,
+    Sum,
+    Term,
+    Var,
+    conjuncts,
+    levels,
+    subterms,
+    walk,
+)
 
 _WIDE_SCOPE, _MOST_SUMS = 64, 16
 

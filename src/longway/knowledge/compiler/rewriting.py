@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.terms import All, Apply, Expr, Is, Not, Sum, Term, Var, walk
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.terms import All, Apply, Expr, Is, Not, Sum, Term, Var, walk
 
 
 class Assignment:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from longway.errors import LimitError
 from longway.knowledge import limits
-from longway.knowledge.terms import (
+from longway.knowledge.compiler.terms import (
     All,
     Apply,
     Expr,

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from longway.errors import TaskError, suggest
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.terms import Apply, Expr, Sum, Term, is_condition, walk
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.terms import Apply, Expr, Sum, Term, is_condition, walk
 
 _WIDE = 1000
 

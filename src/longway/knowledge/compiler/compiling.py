@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from longway.errors import LimitError
-from longway.knowledge import limits, ordering
-from longway.knowledge.algebra import Algebra
+from longway.knowledge import limits
+from longway.knowledge.compiler import ordering
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.rewriting import Assignment, Renaming
+from longway.knowledge.compiler.terms import All, Expr, Is
 from longway.knowledge.diagram import Diagram, Node
-from longway.knowledge.rewriting import Assignment, Renaming
-from longway.knowledge.terms import All, Expr, Is
 
 _TURN = 20_000
 _HEAD_START = 300_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from longway.errors import LimitError, LongwayError, TaskError, suggest
 from longway.knowledge import limits
-from longway.knowledge.functions import ARITY
+from longway.knowledge.rules.builtins import ARITY
 
 _NODES = (
     *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Slice, ast.Call),

@@ -9,12 +9,12 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 
 from longway.errors import LongwayError, TaskError, suggest
-from longway.knowledge import values
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.functions import Functions
-from longway.knowledge.syntax import Rule, is_additive
-from longway.knowledge.terms import Expr, Var
-from longway.knowledge.values import Item, Named, Thing, constant, number
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.terms import Expr, Var
+from longway.knowledge.rules import operands
+from longway.knowledge.rules.builtins import Functions
+from longway.knowledge.rules.operands import Item, Named, Thing, constant, number
+from longway.knowledge.rules.syntax import Rule, is_additive
 from longway.knowledge.variables import Domain, Variable
 
 _OPERATIONS: dict[type[ast.operator], str] = {
@@ -124,7 +124,7 @@ class Interpreter:
 
     def _constant(self, node: ast.Constant) -> Thing:
         if isinstance(node.value, str):
-            return values.quoted(node.value, self._codes)
+            return operands.quoted(node.value, self._codes)
         assert isinstance(node.value, int)
         self.algebra.check_size(node.value)
         return int(node.value)
@@ -197,7 +197,7 @@ class Interpreter:
         (no, no_defined), (yes, yes_defined) = map(self._isolated, (node.orelse, node.body))
         self._require(algebra.implication(test, yes_defined))
         self._require(algebra.disjunction([test, no_defined]))
-        return values.choose(algebra, test, [no, yes])
+        return operands.choose(algebra, test, [no, yes])
 
     def _compare(self, node: ast.Compare) -> Thing:
         def steps() -> Iterator[tuple[Expr, Expr]]:
@@ -237,22 +237,22 @@ class Interpreter:
             return algebra.is_nonpositive(difference), 1
         defined: Expr = 1
         if isinstance(operator, ast.In | ast.NotIn):
-            self._functions.spend(len(values.items(right)))
+            self._functions.spend(len(operands.items(right)))
             matches = [
-                Item(values.equal(algebra, left, item.value), item.present, item.defined)
-                for item in values.items(right)
+                Item(operands.equal(algebra, left, item.value), item.present, item.defined)
+                for item in operands.items(right)
             ]
             outer, self._required = self._required, []
             holds = self._functions.any(matches)
             defined, self._required = algebra.conjunction(self._required), outer
         else:
-            holds = values.equal(algebra, left, right)
+            holds = operands.equal(algebra, left, right)
         negated = isinstance(operator, ast.NotEq | ast.NotIn)
         return algebra.negation(holds) if negated else holds, defined
 
     def _subscript(self, node: ast.Subscript) -> Thing:
         algebra = self.algebra
-        found = values.items(self._evaluate(node.value))
+        found = operands.items(self._evaluate(node.value))
         if isinstance(node.slice, ast.Slice):
             parts = (node.slice.lower, node.slice.upper, node.slice.step)
             ends = [
@@ -261,11 +261,11 @@ class Interpreter:
             ]
             if ends[2] == 0:
                 raise TaskError("the step of a slice cannot be 0.")
-            return values.fixed_items(self._functions.consume(found))[slice(*ends)]
+            return operands.fixed_items(self._functions.consume(found))[slice(*ends)]
         if isinstance(node.slice, ast.Tuple):
             raise TaskError("write one index per bracket, as in cell[1][2].")
         if not self._declared(node):
-            values.fixed_items(self._functions.consume(found))
+            operands.fixed_items(self._functions.consume(found))
         index, size = number(self._evaluate(node.slice)), len(found)
         for sign, gap in ((1, 1 - size), (-1, -size)):
             self._require(algebra.is_nonpositive(algebra.linear(gap, [(sign, index)])))
@@ -279,7 +279,7 @@ class Interpreter:
             position = algebra.remainder(index, size)
         if isinstance(position, int):
             return found[position].value
-        return values.choose(algebra, position, [item.value for item in found])
+        return operands.choose(algebra, position, [item.value for item in found])
 
     def _slice(self, node: ast.Slice) -> Thing:
         raise TaskError("write one index or slice per bracket, as in cell[1][:2].")
@@ -308,7 +308,7 @@ class Interpreter:
         self, element: ast.expr, clauses: Sequence[ast.comprehension], source: Thing, reached: Expr
     ) -> Iterator[Item]:
         algebra, clause = self.algebra, clauses[0]
-        for item in values.items(source):
+        for item in operands.items(source):
             self._bind(clause.target, item.value)
             defined = [algebra.implication(reached, item.defined)] if item.defined != 1 else []
             present = reached if item.present == 1 else algebra.conjunction([reached, item.present])
@@ -336,7 +336,7 @@ class Interpreter:
         if isinstance(target, ast.Name):
             self._names[target.id] = thing
             return
-        parts = values.fixed_items(thing)
+        parts = operands.fixed_items(thing)
         if not isinstance(target, ast.Tuple | ast.List) or len(parts) != len(target.elts):
             raise TaskError(f"the loop needs one name, or one for each of {len(parts)} values.")
         for inner, part in zip(target.elts, parts, strict=True):

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from longway.errors import LimitError, TaskError
 from longway.knowledge import limits
-from longway.knowledge.algebra import Algebra
-from longway.knowledge.terms import Expr, bounds
-from longway.knowledge.values import Item, Thing, constant, equal, items, number
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.terms import Expr, bounds
+from longway.knowledge.rules.operands import Item, Thing, constant, equal, items, number
 
 #: The least and the most arguments that each function takes.
 ARITY: dict[str, tuple[int, int | None]] = {

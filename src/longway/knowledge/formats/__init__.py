@@ -1,0 +1,1 @@
+"""The ways to state a task: TOML, DIMACS and Python functions."""

@@ -1,0 +1,1 @@
+"""The rule language: from a rule's text to a condition."""
