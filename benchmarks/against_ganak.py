@@ -17,11 +17,11 @@ from pathlib import Path
 import pyganak
 
 import longway as lw
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.obligations import row_tables
-from longway.shortcuts.question import pose
-from longway.shortcuts.relations import Relations
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.posing import pose
+from longway.shortcuts.search.obligations import row_tables
+from longway.shortcuts.search.relations import Relations
+from longway.shortcuts.search.unknowns import Unknowns
 
 CONFORMANCE = Path(__file__).parent.parent / "tests" / "conformance"
 LARGE = ("xor100", "addition15", "sum-of-10", "sudoku4")  # their supports cannot be listed

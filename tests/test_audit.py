@@ -12,7 +12,8 @@ from tasks import EVEN_ODD, EXAMPLES
 import longway as lw
 from longway.errors import DataError
 from longway.integers import digits
-from longway.shortcuts import compare, factored, plan_collection, plan_rules
+from longway.shortcuts import compare, plan_collection, plan_rules
+from longway.shortcuts.optima import factored
 
 ADDITION = tasks.path("addition")
 

@@ -8,7 +8,9 @@ import brute
 import pytest
 
 import longway as lw
-from longway.shortcuts import factored, obligations, plan_collection, rowwise, sweep
+from longway.shortcuts import plan_collection
+from longway.shortcuts.optima import factored, rowwise
+from longway.shortcuts.search import frontier, obligations
 
 
 @pytest.fixture(params=["default", "counter", "branching", "unlisted"])
@@ -23,7 +25,7 @@ def engine(request, monkeypatch):
     if request.param == "unlisted":
         monkeypatch.setattr(obligations, "_ROWS_PER_PART", 0)
         monkeypatch.setattr(rowwise, "_LISTED", 0)
-        monkeypatch.setattr(sweep, "_BEAM", 1)
+        monkeypatch.setattr(frontier, "_BEAM", 1)
     return request.param
 
 

@@ -22,9 +22,9 @@ from longway.cli.common import (
 )
 from longway.errors import LongwayError, listing
 from longway.knowledge import Knowledge
-from longway.shortcuts.clock import DEFAULT_SECONDS
-from longway.shortcuts.question import Extractor, Options, opened
-from longway.shortcuts.support import Contradictions
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS
+from longway.shortcuts.problem.posing import Extractor, Options, opened
+from longway.shortcuts.problem.support import Contradictions
 from longway.text import grid
 
 Data = Annotated[

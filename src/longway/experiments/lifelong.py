@@ -17,7 +17,7 @@ from longway.nn import papers
 from longway.report import plots
 from longway.settings import StreamSettings
 from longway.shortcuts import audit_stream
-from longway.shortcuts.support import Support
+from longway.shortcuts.problem.support import Support
 from longway.tables.values import named
 from longway.training.jobs import Job, Result
 from longway.training.objective import Networks

@@ -27,9 +27,9 @@ from longway.knowledge.diagram import Rows
 from longway.nn import Reasoner, codec, papers
 from longway.nn.networks import mlp
 from longway.settings import Settings
-from longway.shortcuts.problem import Problem
-from longway.shortcuts.question import Question
-from longway.shortcuts.support import Support
+from longway.shortcuts.problem.posing import Question
+from longway.shortcuts.problem.problem import Problem
+from longway.shortcuts.problem.support import Support
 from longway.tables.values import with_labels
 from longway.training.evaluation import confusions
 from longway.training.findings import learnt_map

@@ -1,10 +1,10 @@
 """Counting reasoning shortcuts, showing them, and finding the cheapest fix. No torch."""
 
-from longway.shortcuts.auditing import Audit, audit
+from longway.shortcuts.audits.auditing import Audit, audit
 from longway.shortcuts.comparing import compare
-from longway.shortcuts.fixes import Fix, plan_collection, plan_rules
-from longway.shortcuts.naming import Shortcut
-from longway.shortcuts.planning import Plan, plan
+from longway.shortcuts.plans.fixes import Fix, plan_collection, plan_rules
+from longway.shortcuts.plans.planning import Plan, plan
+from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.streams import audit_stream
 
 __all__ = [

@@ -5,10 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from longway.shortcuts.auditing import Audit, answer
-from longway.shortcuts.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.planning import make_plan, pricing
-from longway.shortcuts.question import Extractor, Options, Task, as_knowledge, as_list, opened, pose
+from longway.shortcuts.audits.auditing import Audit, answer
+from longway.shortcuts.plans.planning import make_plan, pricing
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
+from longway.shortcuts.problem.posing import (
+    Extractor,
+    Options,
+    Task,
+    as_knowledge,
+    as_list,
+    opened,
+    pose,
+)
 from longway.tables.values import spell
 from longway.text import Readable, grid, section, wrapped
 

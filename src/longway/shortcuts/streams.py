@@ -11,12 +11,12 @@ import numpy as np
 
 from longway.errors import DataError, LongwayError, suggest
 from longway.knowledge import Knowledge
-from longway.shortcuts.auditing import Audit, answer
-from longway.shortcuts.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.evidence import aligned
-from longway.shortcuts.planning import Plan, make_plan, pricing
-from longway.shortcuts.question import Options, Question, Task, as_knowledge, opened, pose
-from longway.shortcuts.support import Support
+from longway.shortcuts.audits.auditing import Audit, answer
+from longway.shortcuts.audits.evidence import aligned
+from longway.shortcuts.plans.planning import Plan, make_plan, pricing
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
+from longway.shortcuts.problem.posing import Options, Question, Task, as_knowledge, opened, pose
+from longway.shortcuts.problem.support import Support
 from longway.tables import values
 from longway.tables.annotations import Pin, parse_pins
 from longway.tables.reader import Table

@@ -9,7 +9,7 @@ from longway import metrics
 from longway.data.examples import SPLITS, Examples
 from longway.knowledge.variables import show
 from longway.nn.model import Model
-from longway.shortcuts.question import Question
+from longway.shortcuts.problem.posing import Question
 from longway.training.findings import LearntMap, Verdict, learnt_map, verdict_of
 from longway.training.gallery import Shelf, gallery
 from longway.training.predictions import Predictions, kinds, known_cells, predict, scores

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 from longway.data.examples import Examples
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.extractors import Architecture
-from longway.shortcuts import naming
-from longway.shortcuts.auditing import answer
-from longway.shortcuts.clock import STOPS, Clock
-from longway.shortcuts.evidence import check_map
-from longway.shortcuts.problem import Joint, Problem, Unit
-from longway.shortcuts.question import Question, annotated_inputs
-from longway.shortcuts.support import Support
+from longway.shortcuts.audits.auditing import answer
+from longway.shortcuts.audits.evidence import check_map
+from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.clock import STOPS, Clock
+from longway.shortcuts.problem.posing import Question, annotated_inputs
+from longway.shortcuts.problem.problem import Joint, Problem, Unit
+from longway.shortcuts.problem.support import Support
 from longway.tables.values import consistent, spell
 from longway.training.predictions import Predictions
 

@@ -12,7 +12,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.nn.perception import Encoders
 from longway.settings import Settings
-from longway.shortcuts.support import Support
+from longway.shortcuts.problem.support import Support
 from longway.tables import values
 from longway.training.record import Record
 

@@ -22,10 +22,10 @@ from longway.nn.perception import Encoders
 from longway.nn.predictors import DeepProbLog
 from longway.progress import Progress, silent
 from longway.settings import Settings, StreamSettings
-from longway.shortcuts.problem import Problem
-from longway.shortcuts.question import Question, Task, as_knowledge
+from longway.shortcuts.problem.posing import Question, Task, as_knowledge
+from longway.shortcuts.problem.problem import Problem
+from longway.shortcuts.problem.support import Support
 from longway.shortcuts.streams import with_inputs_of
-from longway.shortcuts.support import Support
 from longway.tables.reader import Table
 from longway.tables.values import named, open_table
 from longway.tables.writer import write_table

@@ -20,9 +20,9 @@ from longway.data.table_inputs import InputReader
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.settings import StreamSettings
-from longway.shortcuts.question import Task
+from longway.shortcuts.problem.posing import Task
+from longway.shortcuts.problem.support import Support
 from longway.shortcuts.streams import rules_by_task
-from longway.shortcuts.support import Support
 from longway.tables import values
 from longway.training.folder import prefixed, under
 from longway.training.preparing import prepare, read_support

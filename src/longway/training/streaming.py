@@ -17,8 +17,8 @@ from longway.knowledge import Knowledge
 from longway.nn.perception import Encoders, require_inputs
 from longway.progress import Progress, silent
 from longway.settings import StreamSettings
-from longway.shortcuts.question import Task, as_knowledge
-from longway.shortcuts.support import Support
+from longway.shortcuts.problem.posing import Task, as_knowledge
+from longway.shortcuts.problem.support import Support
 from longway.tables import values
 from longway.training import folder as stored
 from longway.training import loop, stream_data

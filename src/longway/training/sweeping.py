@@ -17,7 +17,7 @@ from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.shortcuts.question import Task, as_knowledge
+from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.tables.writer import write_table
 from longway.training.jobs import Job, Result, Runner
 from longway.training.objective import Networks, Objective

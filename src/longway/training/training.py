@@ -14,8 +14,8 @@ from longway.data.table_inputs import InputReader
 from longway.nn.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.shortcuts.evidence import aligned
-from longway.shortcuts.question import Task, as_knowledge
+from longway.shortcuts.audits.evidence import aligned
+from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.tables.values import TableLike
 from longway.training import folder as stored
 from longway.training import loop

@@ -11,17 +11,17 @@ from longway.errors import LimitError
 from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.variables import Input
-from longway.shortcuts.branching import Branching
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.counter import Counter
-from longway.shortcuts.counts import Count
-from longway.shortcuts.obligations import Distinctness, Obligation, RowTable, row_tables
-from longway.shortcuts.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
-from longway.shortcuts.relations import Constraint, Relations, bits, mask_of
-from longway.shortcuts.solver import Search
-from longway.shortcuts.support import Support
-from longway.shortcuts.sweep import Sweep
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.problem.support import Support
+from longway.shortcuts.search.branching import Branching
+from longway.shortcuts.search.counter import Counter
+from longway.shortcuts.search.frontier import Sweep
+from longway.shortcuts.search.obligations import Distinctness, Obligation, RowTable, row_tables
+from longway.shortcuts.search.relations import Constraint, Relations, bits, mask_of
+from longway.shortcuts.search.solver import Search
+from longway.shortcuts.search.unknowns import Unknowns
 
 _DISTINCT_ROWS = 20_000
 _EAGER_WORK, _LIGHT_CELLS, _COUNTED_CELLS = 60_000, 20_000, 3_000_000

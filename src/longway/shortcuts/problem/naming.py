@@ -11,8 +11,8 @@ import numpy as np
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Input, Value, show
-from longway.shortcuts.permuted import Reordered
-from longway.shortcuts.problem import Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.optima.permuted import Reordered
+from longway.shortcuts.problem.problem import Joint, Moves, Problem, Space, Unit
 from longway.tables import cells, values
 from longway.text import Readable, grid
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pysat.solvers import Solver
 
 from longway.knowledge.diagram import Diagram
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.obligations import Obligation
-from longway.shortcuts.relations import Constraint
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.search.obligations import Obligation
+from longway.shortcuts.search.relations import Constraint
 
 _CONFLICTS_PER_TURN = 2000
 _PAIRWISE = 12

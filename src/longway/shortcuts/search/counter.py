@@ -7,8 +7,8 @@ import itertools
 import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
-from longway.shortcuts.clock import Clock, deep_recursion
-from longway.shortcuts.relations import Constraint, bits
+from longway.shortcuts.problem.clock import Clock, deep_recursion
+from longway.shortcuts.search.relations import Constraint, bits
 
 Domains = dict[int, int]
 _CACHED_CONSTRAINTS = 6_000_000

@@ -14,11 +14,11 @@ from longway.errors import LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.problem import Breach
-from longway.shortcuts.relations import Constraint, Relation, Relations
-from longway.shortcuts.support import Support, distinct
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Breach
+from longway.shortcuts.problem.support import Support, distinct
+from longway.shortcuts.search.relations import Constraint, Relation, Relations
+from longway.shortcuts.search.unknowns import Unknowns
 
 _ROWS_PER_PART, _ROWS_IN_ALL = 3000, 30_000
 _FIRST_LOOK = 256

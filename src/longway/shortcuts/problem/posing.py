@@ -11,12 +11,12 @@ from longway import files
 from longway.errors import LongwayError, listing, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.factored import Factored
-from longway.shortcuts.permuted import Permuted
-from longway.shortcuts.problem import Problem, Space
-from longway.shortcuts.rowwise import OverlapError, Rowwise
-from longway.shortcuts.support import Contradictions, Support, distinct, read_data
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.permuted import Permuted
+from longway.shortcuts.optima.rowwise import OverlapError, Rowwise
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Problem, Space
+from longway.shortcuts.problem.support import Contradictions, Support, distinct, read_data
 from longway.tables import values
 from longway.tables.annotations import Annotation, Pin, parse_pins
 

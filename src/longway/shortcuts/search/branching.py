@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from longway.errors import LimitError
-from longway.shortcuts.clock import deep_recursion
-from longway.shortcuts.obligations import Target
-from longway.shortcuts.relations import Relations, bits
-from longway.shortcuts.solver import Search
-from longway.shortcuts.sweep import Frontier, Sweep
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.problem.clock import deep_recursion
+from longway.shortcuts.search.frontier import Frontier, Sweep
+from longway.shortcuts.search.obligations import Target
+from longway.shortcuts.search.relations import Relations, bits
+from longway.shortcuts.search.solver import Search
+from longway.shortcuts.search.unknowns import Unknowns
 
 
 class Branching:

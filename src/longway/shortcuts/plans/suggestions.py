@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.shortcuts.problem import Problem, Unit
-from longway.shortcuts.support import Support
+from longway.shortcuts.problem.problem import Problem, Unit
+from longway.shortcuts.problem.support import Support
 from longway.tables import values
 from longway.tables.reader import Table, tidy
 

@@ -16,9 +16,9 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows
 from longway.knowledge.extractors import Architecture, encoders_of
 from longway.knowledge.variables import Encoder, Input
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.counts import Count
-from longway.shortcuts.support import Support
+from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.support import Support
 from longway.tables.annotations import Pin
 
 Joint = tuple[int, ...]

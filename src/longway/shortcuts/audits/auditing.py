@@ -11,12 +11,13 @@ from typing import Any, Literal, Unpack
 from longway import integers
 from longway.errors import listing
 from longway.knowledge.variables import Value, show
-from longway.shortcuts import evidence, naming
-from longway.shortcuts.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.counts import Count
-from longway.shortcuts.naming import Shortcut
-from longway.shortcuts.problem import Moves, Space, Unit
-from longway.shortcuts.question import Extractor, Options, Question, Task, as_knowledge, pose
+from longway.shortcuts.audits import evidence
+from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.naming import Shortcut
+from longway.shortcuts.problem.posing import Extractor, Options, Question, Task, as_knowledge, pose
+from longway.shortcuts.problem.problem import Moves, Space, Unit
 from longway.tables.values import spell
 from longway.text import Readable, section, wrapped
 

@@ -13,12 +13,12 @@ from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.variables import Domain
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.counts import Count
-from longway.shortcuts.factored import Factored
-from longway.shortcuts.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
-from longway.shortcuts.relations import Relations, bits
-from longway.shortcuts.unknowns import MOST_UNITS
+from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.search.relations import Relations, bits
+from longway.shortcuts.search.unknowns import MOST_UNITS
 
 
 class Reordered(Moves):

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from longway.knowledge.diagram import Diagram
-from longway.shortcuts import hitting
-from longway.shortcuts.factored import Factored
-from longway.shortcuts.problem import Space, Unit
-from longway.shortcuts.rowwise import Rowwise
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.problem.problem import Space, Unit
+from longway.shortcuts.search import hitting
 
 _MOST_SEEDS = 20_000
 

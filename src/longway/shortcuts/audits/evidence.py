@@ -13,12 +13,12 @@ from longway.knowledge import Knowledge
 from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Value
-from longway.shortcuts import naming
-from longway.shortcuts.clock import STOPS
-from longway.shortcuts.factored import Factored
-from longway.shortcuts.naming import Shortcut
-from longway.shortcuts.problem import Moves, Problem, Space
-from longway.shortcuts.rowwise import Rowwise
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.clock import STOPS
+from longway.shortcuts.problem.naming import Shortcut
+from longway.shortcuts.problem.problem import Moves, Problem, Space
 from longway.tables.values import named, spell
 from longway.text import Readable, section
 

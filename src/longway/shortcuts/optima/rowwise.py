@@ -12,9 +12,9 @@ import numpy as np
 
 from longway.errors import LimitError
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.counts import Count
-from longway.shortcuts.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
 from longway.tables.annotations import covered
 
 _LISTED = 20_000

@@ -17,15 +17,23 @@ from longway.knowledge import Knowledge, limits
 from longway.knowledge.declarations import Source
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.task import read_tables
-from longway.shortcuts import hitting
-from longway.shortcuts.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.factored import Factored
-from longway.shortcuts.planning import refuse_permuted
-from longway.shortcuts.problem import Moves, Problem, Space
-from longway.shortcuts.question import Options, Question, Task, as_knowledge, as_list, opened, pose
-from longway.shortcuts.rowwise import Rowwise
-from longway.shortcuts.support import Support, distinct
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.plans.planning import refuse_permuted
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.posing import (
+    Options,
+    Question,
+    Task,
+    as_knowledge,
+    as_list,
+    opened,
+    pose,
+)
+from longway.shortcuts.problem.problem import Moves, Problem, Space
+from longway.shortcuts.problem.support import Support, distinct
+from longway.shortcuts.search import hitting
+from longway.shortcuts.search.unknowns import Unknowns
 from longway.tables.annotations import covered
 from longway.tables.values import named, spell
 from longway.text import Readable, section, wrapped

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from longway.errors import LimitError
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import Input
-from longway.shortcuts.problem import Joint, Moves, Problem, Unit
+from longway.shortcuts.problem.problem import Joint, Moves, Problem, Unit
 from longway.tables.annotations import Pin, covered
 
 MOST_UNITS = 200_000

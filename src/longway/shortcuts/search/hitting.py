@@ -10,7 +10,7 @@ from typing import Any
 from pysat.examples.rc2 import RC2
 from pysat.formula import WCNF
 
-from longway.shortcuts.clock import Clock
+from longway.shortcuts.problem.clock import Clock
 
 _CONFLICTS_PER_TURN = 2000
 

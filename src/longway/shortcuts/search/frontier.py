@@ -18,12 +18,12 @@ from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.diagram import Diagram
-from longway.shortcuts.clock import Clock
-from longway.shortcuts.obligations import Target, Violation, apart
-from longway.shortcuts.problem import Joint, Unit
-from longway.shortcuts.relations import Relations, bits
-from longway.shortcuts.support import Support
-from longway.shortcuts.unknowns import Unknowns
+from longway.shortcuts.problem.clock import Clock
+from longway.shortcuts.problem.problem import Joint, Unit
+from longway.shortcuts.problem.support import Support
+from longway.shortcuts.search.obligations import Target, Violation, apart
+from longway.shortcuts.search.relations import Relations, bits
+from longway.shortcuts.search.unknowns import Unknowns
 
 Assignment = Sequence[int] | Mapping[int, int]
 Pair = tuple[int, int]

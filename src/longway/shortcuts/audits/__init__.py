@@ -1,0 +1,1 @@
+"""Verdicts, counts and their evidence."""

@@ -1,0 +1,1 @@
+"""The cheapest fixes: annotations, new combinations or more rules."""

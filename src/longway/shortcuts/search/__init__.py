@@ -1,0 +1,1 @@
+"""SAT, MaxSAT and the model counters. The only room that imports PySAT."""
