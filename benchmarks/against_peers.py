@@ -23,7 +23,7 @@ from pysat.formula import CNF
 
 import longway as lw
 from longway.experiments.multi_digit import addition
-from longway.nn import codec, fused
+from longway.nn.reasoning import codec, fused
 
 TASKS = Path(__file__).parent.parent / "tests" / "conformance" / "tasks"
 BATCHES = (64, 256)

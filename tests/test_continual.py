@@ -11,7 +11,8 @@ from torch import nn
 
 import longway as lw
 from longway import continual, metrics
-from longway.data import Examples, cle4evr
+from longway.data import Examples
+from longway.data.datasets import cle4evr
 from longway.errors import DataError
 from longway.experiments import catalogue
 from longway.shortcuts import audit_stream

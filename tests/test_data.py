@@ -12,8 +12,9 @@ import torch
 from PIL import Image
 
 import longway as lw
-from longway.data import load_bdd_oia, load_mnist, mnist, read_examples
-from longway.data.table_inputs import InputReader
+from longway.data import load_bdd_oia, load_mnist, read_examples
+from longway.data.datasets import mnist
+from longway.data.inputs.reader import InputReader
 from longway.errors import DataError
 from longway.experiments import catalogue
 from longway.tables.values import consistent
@@ -183,7 +184,7 @@ def test_backbone_features_are_cached_by_content(tmp_path, write, tiny_backbone,
     first = read_examples(
         ONE_IMAGE, table_of(write, ["a.png", "b.png"]), reader=InputReader(backbone=tiny_backbone)
     )
-    monkeypatch.setattr("longway.data.backbones.Backbone._compute", None)
+    monkeypatch.setattr("longway.data.inputs.backbones.Backbone._compute", None)
     again = read_examples(
         ONE_IMAGE, table_of(write, ["copy.png"]), reader=InputReader(dict(first.formats))
     )

@@ -11,8 +11,9 @@ from test_reasoner import LOOSE, random_logits, satisfiable_task
 
 from longway import Knowledge
 from longway.knowledge.diagram.weighting import Layer
-from longway.nn import Reasoner, codec, fused
-from longway.nn.circuit import Circuit
+from longway.nn import Reasoner
+from longway.nn.reasoning import codec, fused
+from longway.nn.reasoning.circuit import Circuit
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ def test_merged_layers_multiply_as_matrices(seed):
 
 
 def test_the_plain_path_of_a_long_sum_has_logarithmic_depth(monkeypatch):
-    from longway.nn import circuit
+    from longway.nn.reasoning import circuit
 
     calls, reduce = [], circuit.segment_logsumexp
     monkeypatch.setattr(circuit, "segment_logsumexp", lambda *a: calls.append(1) or reduce(*a))

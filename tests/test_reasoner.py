@@ -12,7 +12,8 @@ import torch
 
 from longway import Knowledge
 from longway.errors import DataError, LimitError, TaskError
-from longway.nn import Reasoner, codec
+from longway.nn import Reasoner
+from longway.nn.reasoning import codec
 
 
 def random_logits(knowledge, *batch, dtype=torch.float64, seed=0):

@@ -10,9 +10,9 @@ from longway.continual.memory import Memory
 from longway.continual.replay import Replay
 from longway.continual.strategy import Forward, kl
 from longway.errors import LongwayError
-from longway.nn import codec
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Batch, Tensors
 
 
 class COOL(Replay):

@@ -10,8 +10,8 @@ from torch import Tensor
 from longway.continual.memory import Memory
 from longway.continual.replay import Replay
 from longway.continual.strategy import Forward, kl
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model
+from longway.nn.reasoning.codec import Batch, Tensors
 
 
 class DER(Replay):

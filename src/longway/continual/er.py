@@ -6,8 +6,8 @@ from torch import Tensor
 
 from longway.continual.replay import Replay
 from longway.continual.strategy import Forward
-from longway.nn.codec import Batch
 from longway.nn.model import Model
+from longway.nn.reasoning.codec import Batch
 
 
 class ER(Replay):

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from longway.continual.strategy import Forward, Strategy
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model, evaluating
+from longway.nn.reasoning.codec import Batch, Tensors
 
 
 class EWC(Strategy):

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from longway.continual.strategy import Forward, Strategy, kl
-from longway.nn import codec
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Batch, Tensors
 
 
 class LwF(Strategy):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from longway.errors import DataError
-from longway.nn.codec import Batch, Tensors
+from longway.nn.reasoning.codec import Batch, Tensors
 
 
 class Memory:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from longway.continual.memory import Memory
 from longway.continual.strategy import Forward, Strategy
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model, evaluating
+from longway.nn.reasoning.codec import Batch, Tensors
 
 _TASK = "stored:task"
 Replayed = tuple[Batch, Batch]

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from longway.errors import DataError
-from longway.nn import codec
-from longway.nn.codec import Batch, Tensors
 from longway.nn.model import Model
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Batch, Tensors
 
 Forward = Callable[[Batch], Batch]
 """From a batch to the logits of its concepts."""

@@ -12,12 +12,12 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from longway.data.stores import Column, Indices
+from longway.data.inputs.stores import Column, Indices
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.nn import codec
-from longway.nn.codec import Batch
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Batch
 from longway.tables.annotations import Annotation, covered, parse_pins
 
 SPLITS = ("train", "val", "test")

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from longway import files
 from longway.data.examples import Examples, InputFormat
-from longway.data.stores import Column, Indices, OnDemand
-from longway.data.table_inputs import InputReader
+from longway.data.inputs.reader import InputReader
+from longway.data.inputs.stores import Column, Indices, OnDemand
 from longway.errors import DataError, suggest
 from longway.knowledge import Knowledge
-from longway.nn import codec
-from longway.nn.perception import require_inputs
+from longway.nn.encoders.perception import require_inputs
+from longway.nn.reasoning import codec
 from longway.tables import values
 from longway.tables.reader import Table, refuse
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from longway.data import load_mnist
 from longway.knowledge import Knowledge
-from longway.nn.networks import Shape
+from longway.nn.encoders.networks import Shape
 
 Pairs = list[tuple[int, int]]
 

@@ -16,7 +16,7 @@ from longway.experiments.catalogue import task
 from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import Rows
 from longway.nn import papers
-from longway.nn.networks import Standardise
+from longway.nn.encoders.networks import Standardise
 from longway.settings import Settings
 from longway.training.jobs import Job, Result
 from longway.training.objective import Networks

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from longway.data import Examples, load_mnist
-from longway.data.cle4evr import load_cle4evr, render_cle4evr
+from longway.data.datasets.cle4evr import load_cle4evr, render_cle4evr
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.experiments.catalogue import ALL_PAIRS, EVENS, mnist_source, task, two_layer_cnn
 from longway.nn import papers

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from longway.data import Examples, load_mnist
-from longway.data.stores import Column, InMemory
+from longway.data.inputs.stores import Column, InMemory
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.experiments.catalogue import (
     ALL_PAIRS,
@@ -24,8 +24,9 @@ from longway.experiments.catalogue import (
     two_layer_cnn,
 )
 from longway.knowledge.diagram import Rows
-from longway.nn import Reasoner, codec, papers
-from longway.nn.networks import mlp
+from longway.nn import Reasoner, papers
+from longway.nn.encoders.networks import mlp
+from longway.nn.reasoning import codec
 from longway.settings import Settings
 from longway.shortcuts.problem.posing import Question
 from longway.shortcuts.problem.problem import Problem

@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from longway.data import Examples, load_mnist
-from longway.data.pools import ImagePool
+from longway.data.datasets.pools import ImagePool
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.experiments.catalogue import mnist_source, task
 from longway.knowledge import Knowledge
-from longway.nn.networks import Shape
+from longway.nn.encoders.networks import Shape
 from longway.settings import Settings
 from longway.tables.values import with_labels
 from longway.training.jobs import Job, Result

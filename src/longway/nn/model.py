@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from longway.nn import codec
-from longway.nn.codec import Tensors
-from longway.nn.losses import Reduction, concept_loss, picked
-from longway.nn.perception import Perception
-from longway.nn.predictors import Predictor
+from longway.nn.encoders.perception import Perception
+from longway.nn.predictors.losses import Reduction, concept_loss, picked
+from longway.nn.predictors.predictor import Predictor
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Tensors
 
 
 class Model(nn.Module):

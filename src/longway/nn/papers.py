@@ -6,7 +6,7 @@ import math
 
 from torch import nn
 
-from longway.nn.networks import Shape
+from longway.nn.encoders.networks import Shape
 
 __all__ = ["cnn", "feature_mlp", "pair_decoder"]
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from longway.data.examples import Examples
-from longway.data.stores import Chained, Indices
+from longway.data.inputs.stores import Chained, Indices
 from longway.knowledge.diagram import UNKNOWN
-from longway.nn.networks import is_image
-from longway.nn.perception import Perception
+from longway.nn.encoders.networks import is_image
+from longway.nn.encoders.perception import Perception
 
 _POOL = 4000
 _SCARCE, _MOST_SCARCE = 5, 64

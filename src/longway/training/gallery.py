@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from longway.data import images
 from longway.data.examples import Examples
+from longway.data.inputs import images
 from longway.errors import DataError
 from longway.knowledge.variables import show
-from longway.nn.networks import is_image
+from longway.nn.encoders.networks import is_image
 from longway.training.predictions import Predictions, kinds
 
 _PER_VALUE, _MOST_VALUES, _SIDE = 16, 100, 64

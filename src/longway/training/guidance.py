@@ -21,15 +21,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from longway.data.examples import Examples
-from longway.data.stores import Indices
+from longway.data.inputs.stores import Indices
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
-from longway.nn import codec
-from longway.nn.circuit import Circuit
-from longway.nn.codec import Batch
-from longway.nn.losses import divergence
+from longway.nn.encoders.perception import per_input
 from longway.nn.model import evaluating
-from longway.nn.perception import per_input
-from longway.nn.reasoner import Reasoner
+from longway.nn.predictors.losses import divergence
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.codec import Batch
+from longway.nn.reasoning.reasoner import Reasoner
 from longway.training import loop
 from longway.training.anchors import Anchors
 from longway.training.objective import Objective, Pass

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from longway.data.examples import Examples
-from longway.data.stores import Indices
+from longway.data.inputs.stores import Indices
 from longway.errors import DataError, LongwayError
-from longway.nn.codec import Batch
+from longway.nn.reasoning.codec import Batch
 from longway.settings import Settings
 
 

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from longway.data.examples import Examples
 from longway.knowledge import Knowledge
-from longway.nn import predictors
-from longway.nn.codec import Batch
-from longway.nn.losses import entropy_loss
+from longway.nn.encoders.networks import Shape
+from longway.nn.encoders.perception import Encoders, Perception
+from longway.nn.encoders.reconstruction import Reconstruction
 from longway.nn.model import Model, evaluating
-from longway.nn.networks import Shape
-from longway.nn.perception import Encoders, Perception
-from longway.nn.reconstruction import Reconstruction
+from longway.nn.predictors import predictor
+from longway.nn.predictors.losses import entropy_loss
+from longway.nn.reasoning.codec import Batch
 from longway.settings import Settings
 from longway.training import loop
 
@@ -38,18 +38,18 @@ class Networks:
 
 def build_predictor(
     knowledge: Knowledge, settings: Settings, networks: Networks
-) -> predictors.Predictor:
+) -> predictor.Predictor:
     noise = settings.label_noise if settings.contradictions == "noise" else 0.0
     if settings.method == "dpl":
-        return predictors.DeepProbLog(knowledge, satisfied=settings.satisfied, label_noise=noise)
+        return predictor.DeepProbLog(knowledge, satisfied=settings.satisfied, label_noise=noise)
     if settings.method == "ltn":
-        return predictors.LogicTensorNetwork(knowledge, p=settings.exists_p)
-    widths, outputs = predictors.head_sizes(knowledge)
+        return predictor.LogicTensorNetwork(knowledge, p=settings.exists_p)
+    widths, outputs = predictor.head_sizes(knowledge)
     head = networks.head(sum(widths), outputs) if networks.head else None
     if settings.method == "cbm":
-        return predictors.ConceptBottleneck(knowledge, head=head)
+        return predictor.ConceptBottleneck(knowledge, head=head)
     weight = settings.semantic_weight
-    return predictors.SemanticLoss(knowledge, head=head, weight=weight, label_noise=noise)
+    return predictor.SemanticLoss(knowledge, head=head, weight=weight, label_noise=noise)
 
 
 def build_model(
@@ -85,7 +85,7 @@ class Objective(nn.Module):
 
     def advance(self, share: float) -> None:
         """Set what changes over training, once `share` of it is done."""
-        if isinstance(self.model.predictor, predictors.LogicTensorNetwork):
+        if isinstance(self.model.predictor, predictor.LogicTensorNetwork):
             self.model.predictor.p = 1 + (self.settings.exists_p - 1) * max(0, 2 * share - 1)
 
     def terms(

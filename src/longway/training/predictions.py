@@ -13,8 +13,8 @@ from longway import metrics
 from longway.data.examples import Examples
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.nn import codec
 from longway.nn.model import Model, evaluating
+from longway.nn.reasoning import codec
 from longway.training.loop import on_device
 
 _INPUTS_PER_BATCH = 512

@@ -10,7 +10,7 @@ from longway.data.examples import Examples, InputFormat
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
-from longway.nn.perception import Encoders
+from longway.nn.encoders.perception import Encoders
 from longway.settings import Settings
 from longway.shortcuts.problem.support import Support
 from longway.tables import values

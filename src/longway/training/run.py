@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from longway import files
 from longway.data.examples import Examples
+from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.data.table_inputs import InputReader
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows
+from longway.nn.encoders.perception import Encoders
 from longway.nn.model import Model
-from longway.nn.perception import Encoders
-from longway.nn.predictors import DeepProbLog
+from longway.nn.predictors.predictor import DeepProbLog
 from longway.progress import Progress, silent
 from longway.settings import Settings, StreamSettings
 from longway.shortcuts.problem.posing import Question, Task, as_knowledge

@@ -16,10 +16,10 @@ from longway.data.examples import Examples
 from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.nn.codec import Batch
-from longway.nn.losses import entropy_loss
+from longway.nn.encoders.networks import Shape
 from longway.nn.model import Model
-from longway.nn.networks import Shape
+from longway.nn.predictors.losses import entropy_loss
+from longway.nn.reasoning.codec import Batch
 from longway.progress import Progress, silent
 from longway.settings import StreamSettings
 from longway.training import loop

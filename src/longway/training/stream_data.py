@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from longway.data.examples import Examples
+from longway.data.inputs.reader import InputReader
+from longway.data.inputs.stores import Column, InMemory
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.data.stores import Column, InMemory
-from longway.data.table_inputs import InputReader
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.settings import StreamSettings

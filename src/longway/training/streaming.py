@@ -10,11 +10,11 @@ from torch import Tensor
 
 from longway import files
 from longway.data.examples import Examples
+from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data
-from longway.data.table_inputs import InputReader
 from longway.errors import DataError
 from longway.knowledge import Knowledge
-from longway.nn.perception import Encoders, require_inputs
+from longway.nn.encoders.perception import Encoders, require_inputs
 from longway.progress import Progress, silent
 from longway.settings import StreamSettings
 from longway.shortcuts.problem.posing import Task, as_knowledge

@@ -11,8 +11,8 @@ from typing import Any
 
 from longway import files
 from longway.data.examples import Examples
+from longway.data.inputs.reader import InputReader
 from longway.data.loading import read_examples
-from longway.data.table_inputs import InputReader
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.progress import Progress, silent

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from longway.data.examples import Examples
 from longway.knowledge.diagram import Rows
-from longway.nn.codec import Batch
+from longway.nn.reasoning.codec import Batch
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.training import loop

@@ -9,9 +9,9 @@ from typing import Any
 from torch import nn
 
 from longway import files
+from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples
-from longway.data.table_inputs import InputReader
-from longway.nn.perception import Encoders
+from longway.nn.encoders.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.shortcuts.audits.evidence import aligned

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from longway import files
+from longway.data.datasets.pools import ImagePool
 from longway.data.folders import cache_folder, search_path
-from longway.data.pools import ImagePool
 from longway.errors import DataError
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from longway.errors import LimitError
 from longway.knowledge.variables import Variable
-from longway.nn import codec
-from longway.nn.codec import Tensors
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Tensors
 
 if TYPE_CHECKING:
-    from longway.nn.reasoner import Reasoner, TaskCircuit
+    from longway.nn.reasoning.reasoner import Reasoner, TaskCircuit
 
 _MODE_EDGES = 2_000_000
 _CHUNK_CELLS = 2**24

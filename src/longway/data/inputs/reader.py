@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from longway.data import images
-from longway.data.backbones import Backbone
 from longway.data.examples import InputFormat
-from longway.data.paths import Locator
-from longway.data.stores import Column, InMemory, OnDemand, Spool, Store
+from longway.data.inputs import images
+from longway.data.inputs.backbones import Backbone
+from longway.data.inputs.paths import Locator
+from longway.data.inputs.stores import Column, InMemory, OnDemand, Spool, Store
 from longway.errors import DataError, listing
 from longway.knowledge.variables import Input
 from longway.progress import Progress, silent

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
-from longway.nn.circuit import offsets
+from longway.nn.reasoning.circuit import offsets
 
 _LARGEST_DIVISOR = 10**20
 """The kernel's bound on underflow counts on this."""
@@ -51,7 +51,7 @@ class Fused:
         """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
         if not (_ordinary(logits) and self._usable):
             return plain(logits)
-        from longway.nn.kernel import sweep  # importing Numba takes half a second
+        from longway.nn.reasoning.kernel import sweep  # importing Numba takes half a second
 
         given = logits.detach().contiguous().numpy()
         wanted = logits.requires_grad and torch.is_grad_enabled()

@@ -11,10 +11,10 @@ from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram
 from longway.knowledge.diagram.weighting import Layer, unweighted, weighted
-from longway.nn import codec
-from longway.nn.circuit import Circuit, offsets
-from longway.nn.distribution import LabelDistribution
-from longway.nn.fused import Fused
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.circuit import Circuit, offsets
+from longway.nn.reasoning.fused import Fused
+from longway.nn.reasoning.labels import LabelDistribution
 
 
 class TaskCircuit(Circuit):

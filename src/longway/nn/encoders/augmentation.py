@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longway.nn.networks import is_image
+from longway.nn.encoders.networks import is_image
 
 
 def augment(inputs: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from longway import files
 from longway.data.examples import SPLITS, Examples
 from longway.data.folders import search_path
-from longway.data.stores import Column, InMemory
-from longway.data.table_inputs import InputReader
+from longway.data.inputs.reader import InputReader
+from longway.data.inputs.stores import Column, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from longway import files
 from longway.data.examples import SPLITS, Examples
 from longway.data.folders import cache_folder, search_path
-from longway.data.stores import Column, InMemory
+from longway.data.inputs.stores import Column, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.progress import Progress, silent
@@ -58,7 +58,7 @@ def _find(chunk: str) -> Path | None:
 
 def render_cle4evr(*, progress: Progress = silent) -> Path:
     """Render what the cache still lacks, and return its folder. Every scene has its own seed."""
-    from longway.data.rendering import render_pair
+    from longway.data.datasets.rendering import render_pair
 
     folder = cache_folder() / "cle4evr" / _FOLDER
     missing = [

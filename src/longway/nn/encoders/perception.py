@@ -12,9 +12,9 @@ from longway.errors import DataError, TaskError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.extractors import Architecture, encoders_of
 from longway.knowledge.variables import Domain, Encoder
-from longway.nn import codec
-from longway.nn.augmentation import augment
-from longway.nn.networks import Shape, default_encoder
+from longway.nn.encoders.augmentation import augment
+from longway.nn.encoders.networks import Shape, default_encoder
+from longway.nn.reasoning import codec
 
 Factory = Callable[[Shape, int], nn.Module]
 """Builds a network from the shape of one input and the number of outputs."""

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from longway import files
-from longway.data import images
 from longway.data.folders import cache_folder
+from longway.data.inputs import images
 from longway.errors import DataError, LongwayError
 
 

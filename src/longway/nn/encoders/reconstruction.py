@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longway.errors import DataError
-from longway.nn.networks import is_image, mlp
-from longway.nn.perception import Perception, per_input
+from longway.nn.encoders.networks import is_image, mlp
+from longway.nn.encoders.perception import Perception, per_input
 
 
 class Reconstruction(nn.Module):

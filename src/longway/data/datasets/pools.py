@@ -12,11 +12,11 @@ from torch import Tensor
 
 from longway import files
 from longway.data.examples import SPLITS, Examples, InputFormat
-from longway.data.stores import Column, Indices, InMemory
+from longway.data.inputs.stores import Column, Indices, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.nn.perception import require_inputs
+from longway.nn.encoders.perception import require_inputs
 from longway.tables import values
 from longway.tables.writer import write_table
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.variables import Variable
-from longway.nn import codec
-from longway.nn.codec import Tensors
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Tensors
 
 Reduction = Literal["mean", "sum", "none"]
 

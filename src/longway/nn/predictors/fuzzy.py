@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from longway.knowledge.compiler import terms
-from longway.nn.reasoner import Reasoner
+from longway.nn.reasoning.reasoner import Reasoner
 
 Formula = tuple[Any, ...]
 """An operator's name, then its operands."""

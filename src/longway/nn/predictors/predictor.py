@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from longway.errors import LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import terms
-from longway.nn import codec
-from longway.nn.codec import Tensors
-from longway.nn.fuzzy import RealLogic
-from longway.nn.losses import Reduction, picked, reduced
-from longway.nn.networks import Bilinear, mlp
-from longway.nn.reasoner import Reasoner
+from longway.nn.encoders.networks import Bilinear, mlp
+from longway.nn.predictors.fuzzy import RealLogic
+from longway.nn.predictors.losses import Reduction, picked, reduced
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.reasoner import Reasoner
 
 
 class Predictor(nn.Module):

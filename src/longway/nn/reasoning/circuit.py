@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longway.knowledge.diagram.weighting import Layer
-from longway.nn.merging import merge
+from longway.nn.reasoning.merging import merge
 
 #: Edge weights are kept as integers, which `.half()` and `.to(dtype)` leave alone.
 _FIXED_POINT = 2.0**46

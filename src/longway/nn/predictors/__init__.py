@@ -1,0 +1,1 @@
+"""From concepts to labels, and the losses on both."""

@@ -1,0 +1,1 @@
+"""Distributions over concepts and labels, and the circuits that compute them exactly."""
