@@ -14,7 +14,7 @@ from torch import nn
 
 import longway as lw
 from longway.errors import DataError, LongwayError
-from longway.training.folder import RunFolder
+from longway.training.runs.folder import RunFolder
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
 FIRST_RELEASE = tasks.CONFORMANCE.parent / "stored" / "format-1"

@@ -97,7 +97,7 @@ def reproduce(
 ) -> None:
     """Run a published experiment, and set the results beside the paper's."""
     from longway.experiments.reproduce import reproduce as run
-    from longway.training.jobs import Runner
+    from longway.training.sweeps.jobs import Runner
 
     with progress_bars() as progress:
         runner = Runner(out / "runs", jobs, scheduler, progress)

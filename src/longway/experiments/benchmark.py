@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from longway.training.jobs import Result, Work
+from longway.training.sweeps.jobs import Result, Work
 
 Preset = Literal["fast", "paper"]
 

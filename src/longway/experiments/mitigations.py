@@ -32,13 +32,13 @@ from longway.shortcuts.problem.posing import Question
 from longway.shortcuts.problem.problem import Problem
 from longway.shortcuts.problem.support import Support
 from longway.tables.values import with_labels
-from longway.training.evaluation import confusions
-from longway.training.findings import learnt_map
-from longway.training.jobs import Job, Result
-from longway.training.objective import Networks
-from longway.training.predictions import predict
-from longway.training.sweeping import measure
-from longway.training.trainer import fit
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.trainer import fit
+from longway.training.scoring.evaluation import confusions
+from longway.training.scoring.findings import learnt_map
+from longway.training.scoring.predictions import predict
+from longway.training.sweeps.grids import measure
+from longway.training.sweeps.jobs import Job, Result
 
 METHODS = ("dpl", "sl", "ltn")
 CONVERGED = 0.95

@@ -14,10 +14,10 @@ from longway.knowledge import Knowledge
 from longway.nn.encoders.networks import Shape
 from longway.settings import Settings
 from longway.tables.values import with_labels
-from longway.training.jobs import Job, Result
-from longway.training.objective import Networks
-from longway.training.sweeping import measure
-from longway.training.trainer import fit
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.trainer import fit
+from longway.training.sweeps.grids import measure
+from longway.training.sweeps.jobs import Job, Result
 
 _IMAGES_PER_STEP = 128
 

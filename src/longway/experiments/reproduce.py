@@ -12,14 +12,14 @@ from typing import Any
 
 from longway import files
 from longway.errors import LongwayError, suggest
-from longway.experiments import driving, lifelong, mitigations, multi_digit
+from longway.experiments import bdd_oia, continual, mitigations, multi_digit
 from longway.experiments.benchmark import Benchmark, Cell, Preset
 from longway.report import plots
-from longway.training.jobs import Job, Result, Runner
-from longway.training.sweeping import select, write_results
+from longway.training.sweeps.grids import select, write_results
+from longway.training.sweeps.jobs import Job, Result, Runner
 
 BENCHMARKS: dict[str, Benchmark] = (
-    mitigations.BENCHMARKS | driving.BENCHMARKS | lifelong.BENCHMARKS | multi_digit.BENCHMARKS
+    mitigations.BENCHMARKS | bdd_oia.BENCHMARKS | continual.BENCHMARKS | multi_digit.BENCHMARKS
 )
 _TRIES_PER_RUN = 20
 

@@ -11,10 +11,10 @@ from longway import files
 from longway.data.loading import Data
 from longway.knowledge import Knowledge
 from longway.report import plots
-from longway.training.evaluation import Evaluation
-from longway.training.folder import RunFolder, read_json
-from longway.training.record import Record, StreamRecord
-from longway.training.run import Run
+from longway.training.runs.folder import RunFolder, read_json
+from longway.training.runs.record import Record, StreamRecord
+from longway.training.runs.run import Run
+from longway.training.scoring.evaluation import Evaluation
 
 _METRICS = {
     "label_accuracy": "Label accuracy",

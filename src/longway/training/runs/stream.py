@@ -22,12 +22,20 @@ from longway.nn.predictors.losses import entropy_loss
 from longway.nn.reasoning.codec import Batch
 from longway.progress import Progress, silent
 from longway.settings import StreamSettings
-from longway.training import loop
-from longway.training.folder import load_weights, prefixed, under
-from longway.training.objective import Networks, Objective, Pass, build_model, build_predictor
-from longway.training.predictions import accuracies, predict
-from longway.training.record import Record, StreamRecord
-from longway.training.trainer import Trainer
+from longway.training.fitting import schedule
+from longway.training.runs.folder import load_weights
+from longway.training.runs.folder import prefixed
+from longway.training.runs.folder import under
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.objective import Objective
+from longway.training.fitting.objective import Pass
+from longway.training.fitting.objective import build_model
+from longway.training.fitting.objective import build_predictor
+from longway.training.scoring.predictions import accuracies
+from longway.training.scoring.predictions import predict
+from longway.training.runs.record import Record
+from longway.training.runs.record import StreamRecord
+from longway.training.fitting.trainer import Trainer
 
 _BUILD, _TASK = range(10, 12)
 _WATCHED_ROWS = 200
@@ -101,7 +109,7 @@ class Stream:
         self._first_readings: dict[str, Tensor] = {}
 
     def _new_model(self, knowledge: Knowledge, networks: Networks, number: int) -> Model:
-        with loop.seeded(self.settings, _BUILD, number):
+        with schedule.seeded(self.settings, _BUILD, number):
             return build_model(knowledge, self.settings, self._shapes, networks)
 
     def model_for(self, knowledge: Knowledge) -> Model:
@@ -109,7 +117,7 @@ class Stream:
         for model in self._models:
             if model.knowledge is knowledge or model.knowledge.tables == knowledge.tables:
                 return model
-        with loop.seeded(self.settings, _BUILD):
+        with schedule.seeded(self.settings, _BUILD):
             predictor = build_predictor(knowledge, self.settings, self._networks)
         self._models.append(Model(self._models[0].perception, predictor.to(self.settings.device)))
         return self._models[-1]
@@ -150,10 +158,10 @@ class Stream:
             lambda stage, done, total: progress(f"task {name}: {stage}", done, total)
         ):
             pass
-        with loop.seeded(settings, _TASK) as random:
+        with schedule.seeded(settings, _TASK) as random:
             shuffled = train.rows(random.permutation(len(train)))
             self.strategy.end_task(
-                model, (loop.on_device(b, settings.device) for b in shuffled.batches())
+                model, (schedule.on_device(b, settings.device) for b in shuffled.batches())
             )
         if warning := trainer.doubt():
             self.record.warnings.append(f"Task {name}: {warning}")

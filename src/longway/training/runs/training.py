@@ -17,15 +17,17 @@ from longway.settings import Settings
 from longway.shortcuts.audits.evidence import aligned
 from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.tables.values import TableLike
-from longway.training import folder as stored
-from longway.training import loop
-from longway.training.evaluation import evaluate
-from longway.training.findings import question_for
-from longway.training.objective import Networks
-from longway.training.preparing import new_record, prepare, read_support
-from longway.training.record import Record
-from longway.training.run import Run
-from longway.training.trainer import new_trainer
+from longway.training.runs import folder as stored
+from longway.training.fitting import schedule
+from longway.training.scoring.evaluation import evaluate
+from longway.training.scoring.findings import question_for
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.preparing import new_record
+from longway.training.fitting.preparing import prepare
+from longway.training.fitting.preparing import read_support
+from longway.training.runs.record import Record
+from longway.training.runs.run import Run
+from longway.training.fitting.trainer import new_trainer
 
 
 def train(
@@ -56,7 +58,7 @@ def train(
         settings: `seed`, `method`, `epochs` and the other fields of `longway.training.Settings`.
     """
     task, chosen = as_knowledge(knowledge), Settings.checked(**settings)
-    loop.check_device(chosen.device)
+    schedule.check_device(chosen.device)
     folder = None if out is None else stored.RunFolder(out)
     if folder is not None:
         folder.check_free(overwrite=overwrite)

@@ -17,7 +17,8 @@ from torch import Tensor
 from longway import files
 from longway.errors import DataError
 from longway.knowledge import Knowledge
-from longway.training.record import FORMAT_VERSION, Record
+from longway.training.runs.record import FORMAT_VERSION
+from longway.training.runs.record import Record
 
 M = TypeVar("M", bound=BaseModel)
 _OWN = (

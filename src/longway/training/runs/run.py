@@ -30,12 +30,15 @@ from longway.tables.reader import Table
 from longway.tables.values import named, open_table
 from longway.tables.writer import write_table
 from longway.text import Readable, grid, section, wrapped
-from longway.training import folder as stored
-from longway.training import loop
-from longway.training.evaluation import Evaluation, evaluate
-from longway.training.objective import Networks, build_model
-from longway.training.predictions import predict, scores
-from longway.training.record import Record
+from longway.training.runs import folder as stored
+from longway.training.fitting import schedule
+from longway.training.scoring.evaluation import Evaluation
+from longway.training.scoring.evaluation import evaluate
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.objective import build_model
+from longway.training.scoring.predictions import predict
+from longway.training.scoring.predictions import scores
+from longway.training.runs.record import Record
 
 
 def _settings(record: Record) -> Settings:
@@ -117,7 +120,7 @@ class Run(Readable):
                 f"{path} was trained with your own encoder, and a run folder never imports code. "
                 f"Pass it again: --encoder {record.encoder}"
             )
-        loop.check_device(device)
+        schedule.check_device(device)
         settings = _settings(record).model_copy(update={"device": device})
         shapes = {name: entry.shape for name, entry in record.inputs.items()}
         if missing := [
@@ -126,7 +129,7 @@ class Run(Readable):
             raise DataError(
                 f"{folder.record} is damaged: it does not describe the input {missing[0]!r}."
             )
-        with loop.seeded(settings):
+        with schedule.seeded(settings):
             model = build_model(knowledge, settings, shapes, Networks(encoders))
         stored.load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
         support = (

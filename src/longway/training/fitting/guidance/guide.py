@@ -30,10 +30,10 @@ from longway.nn.reasoning import codec
 from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.reasoner import Reasoner
-from longway.training import loop
-from longway.training.anchors import Anchors
-from longway.training.objective import Objective, Pass
-from longway.training.record import Trial
+from longway.training.fitting import schedule
+from longway.training.fitting.guidance.anchors import Anchors
+from longway.training.fitting.objective import Objective, Pass
+from longway.training.runs.record import Trial
 
 LEAST_TRIALS = 3
 _WARM_UP_STEPS = 40
@@ -97,7 +97,7 @@ class Guide:
             name: torch.zeros(len(examples), *codec.logit_shape(v)) for name, v in concepts.items()
         }
         batch = examples.observations(np.arange(len(examples)))
-        return self._potentials(loop.on_device(flat, device), loop.on_device(batch, device))
+        return self._potentials(schedule.on_device(flat, device), schedule.on_device(batch, device))
 
     def _with_implied(self) -> Examples:
         """The examples, with what the annotations imply: if a + b = 10 and a is 4, then b is 6."""
@@ -252,14 +252,14 @@ class Guide:
             held = self._frequency_loss(outputs, covering=recipe.covering)
             return total + recipe.annotation_weight * annotated + recipe.frequency_weight * held
 
-        epochs = (loop.epoch_rows(examples, settings, random) for _ in itertools.count())
+        epochs = (schedule.epoch_rows(examples, settings, random) for _ in itertools.count())
         rows = itertools.islice(itertools.chain.from_iterable(epochs), warm_up + steps)
         batches = (examples.batch(r[:16] if i < warm_up else r) for i, r in enumerate(rows))
         objective.train()
         objective.advance(0)
-        loop.descend(
-            loop.adam(objective),
-            (loop.on_device(batch, settings.device) for batch in batches),
+        schedule.descend(
+            schedule.adam(objective),
+            (schedule.on_device(batch, settings.device) for batch in batches),
             loss,
             lambda step: settings.learning_rate * min(1, 5 * (1 - step / steps)),
             first_step=-warm_up,
@@ -272,7 +272,7 @@ class Guide:
         perception, losses, outputs = self._perception, [], []
         with evaluating(perception):
             for batch in self._probe.batches():
-                batch = loop.on_device(batch, self._settings.device)
+                batch = schedule.on_device(batch, self._settings.device)
                 outputs.append(self._objective.encode(batch)[1])
                 losses.append(
                     -self._reasoner.models(

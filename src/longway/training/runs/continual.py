@@ -20,16 +20,20 @@ from longway.settings import StreamSettings
 from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.shortcuts.problem.support import Support
 from longway.tables import values
-from longway.training import folder as stored
-from longway.training import loop, stream_data
-from longway.training.evaluation import Evaluation, evaluate
-from longway.training.findings import question_for
-from longway.training.objective import Networks
-from longway.training.preparing import new_record
-from longway.training.record import Record
-from longway.training.run import Run
-from longway.training.stream import Stream
-from longway.training.stream_data import ELSEWHERE, Rules, Tasks
+from longway.training.runs import folder as stored
+from longway.training.fitting import schedule
+from longway.training.runs import stream_data
+from longway.training.scoring.evaluation import Evaluation
+from longway.training.scoring.evaluation import evaluate
+from longway.training.scoring.findings import question_for
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.preparing import new_record
+from longway.training.runs.record import Record
+from longway.training.runs.run import Run
+from longway.training.runs.stream import Stream
+from longway.training.runs.stream_data import ELSEWHERE
+from longway.training.runs.stream_data import Rules
+from longway.training.runs.stream_data import Tasks
 
 
 def train_stream(
@@ -66,7 +70,7 @@ def train_stream(
         elif folder is not None:
             folder.check_free(overwrite=overwrite)
         chosen = StreamSettings.checked(**(record.settings if record else {}) | settings)
-        loop.check_device(chosen.device)
+        schedule.check_device(chosen.device)
         formats, backbone = dict(record.inputs) if record else {}, settings.get("backbone")
         reader = InputReader(formats, chosen.image_size, backbone, chosen.device, progress)
         tasks = stream_data.read_tasks(base, data, rules, reader)

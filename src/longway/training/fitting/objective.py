@@ -18,7 +18,7 @@ from longway.nn.predictors import predictor
 from longway.nn.predictors.losses import entropy_loss
 from longway.nn.reasoning.codec import Batch
 from longway.settings import Settings
-from longway.training import loop
+from longway.training.fitting import schedule
 
 STYLE_DIMENSIONS = 10
 Pass = tuple[Sequence[Tensor], Sequence[Tensor]]
@@ -126,7 +126,7 @@ class Objective(nn.Module):
     def mitigation_loss(self, examples: Examples) -> float:
         """The unweighted sum of the mitigation terms that are on, over some of `examples`."""
         rows = examples.spread(1000)
-        with evaluating(self), loop.seeded(self.settings):
-            batch = loop.on_device(rows.batch(range(len(rows))), self.settings.device)
+        with evaluating(self), schedule.seeded(self.settings):
+            batch = schedule.on_device(rows.batch(range(len(rows))), self.settings.device)
             terms = self.terms(batch, *self.encode(batch))
         return float(sum(term for name, term in terms.items() if name != "label"))

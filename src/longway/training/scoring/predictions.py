@@ -15,7 +15,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.model import Model, evaluating
 from longway.nn.reasoning import codec
-from longway.training.loop import on_device
+from longway.training.fitting.schedule import on_device
 
 _INPUTS_PER_BATCH = 512
 

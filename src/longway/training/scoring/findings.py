@@ -19,7 +19,7 @@ from longway.shortcuts.problem.posing import Question, annotated_inputs
 from longway.shortcuts.problem.problem import Joint, Problem, Unit
 from longway.shortcuts.problem.support import Support
 from longway.tables.values import consistent, spell
-from longway.training.predictions import Predictions
+from longway.training.scoring.predictions import Predictions
 
 _SECONDS = 10.0
 _MOST_ENTRIES = 200

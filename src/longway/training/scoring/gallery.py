@@ -15,7 +15,7 @@ from longway.data.inputs import images
 from longway.errors import DataError
 from longway.knowledge.variables import show
 from longway.nn.encoders.networks import is_image
-from longway.training.predictions import Predictions, kinds
+from longway.training.scoring.predictions import Predictions, kinds
 
 _PER_VALUE, _MOST_VALUES, _SIDE = 16, 100, 64
 

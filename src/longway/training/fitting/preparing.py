@@ -14,7 +14,7 @@ from longway.nn.encoders.perception import Encoders
 from longway.settings import Settings
 from longway.shortcuts.problem.support import Support
 from longway.tables import values
-from longway.training.record import Record
+from longway.training.runs.record import Record
 
 _ADVICE = "pass --contradictions drop to leave them out, or --contradictions noise to model them"
 

@@ -14,12 +14,12 @@ from longway.knowledge.diagram import Rows
 from longway.nn.reasoning.codec import Batch
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.training import loop
-from longway.training.folder import load_weights, prefixed, under
-from longway.training.guidance import LEAST_TRIALS, Guide
-from longway.training.objective import Networks, Objective, build_model
-from longway.training.predictions import predict, scores
-from longway.training.record import Record
+from longway.training.fitting import schedule
+from longway.training.fitting.guidance.guide import LEAST_TRIALS, Guide
+from longway.training.fitting.objective import Networks, Objective, build_model
+from longway.training.runs.folder import load_weights, prefixed, under
+from longway.training.runs.record import Record
+from longway.training.scoring.predictions import predict, scores
 
 _BUILD, _TRIAL, _EPOCH = range(3)
 _SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
@@ -47,7 +47,7 @@ class Trainer:
         probe = self._val if len(self._val) >= 100 else self._train
         guided = self._train.annotated if self.settings.guided is None else self.settings.guided
         self.guide = Guide(objective, self._train, probe, support) if guided else None
-        self._optimizer = loop.adam(objective)
+        self._optimizer = schedule.adam(objective)
         self._best: dict[str, Tensor] = {}
         self._concepts: dict[str, Tensor] = {}
 
@@ -99,7 +99,7 @@ class Trainer:
     def _trial(self, guide: Guide, progress: Progress) -> None:
         number, steps = len(self.record.trials), self.settings.trial_steps
         self.objective.load_state_dict(self._start(number))
-        with loop.seeded(self.settings, _TRIAL, number) as random:
+        with schedule.seeded(self.settings, _TRIAL, number) as random:
             guide.trial(
                 number, random, lambda step: progress(f"guided trial {number + 1}", step, steps)
             )
@@ -112,7 +112,7 @@ class Trainer:
         settings, objective, train = self.settings, self.objective, self._train
         epoch, epochs = len(self.record.history), settings.epochs_for(len(train))
         size = settings.steps_per_epoch(len(train))
-        with loop.seeded(settings, _EPOCH, epoch) as random:
+        with schedule.seeded(settings, _EPOCH, epoch) as random:
 
             def loss(batch: Batch, step: int) -> Tensor:
                 objective.advance(step / (epochs * size))
@@ -120,12 +120,12 @@ class Trainer:
                 return value
 
             objective.train()
-            rows = loop.epoch_rows(train, settings, random)
-            mean = loop.descend(
+            rows = schedule.epoch_rows(train, settings, random)
+            mean = schedule.descend(
                 self._optimizer,
-                (loop.on_device(train.batch(part), settings.device) for part in rows),
+                (schedule.on_device(train.batch(part), settings.device) for part in rows),
                 loss,
-                loop.schedule(settings, epochs, size),
+                schedule.schedule(settings, epochs, size),
                 first_step=epoch * size,
                 tick=lambda step: progress("training", step, epochs * size),
             )
@@ -172,7 +172,7 @@ def new_trainer(
     """A trainer of a new model. Each trial draws fresh weights, or starts from `initial` ones."""
 
     def build(own: Networks, number: int) -> Objective:
-        with loop.seeded(settings, _BUILD, number):
+        with schedule.seeded(settings, _BUILD, number):
             objective = Objective(
                 build_model(examples.knowledge, settings, examples.shapes, own), settings, own
             )

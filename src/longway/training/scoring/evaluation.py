@@ -10,9 +10,9 @@ from longway.data.examples import SPLITS, Examples
 from longway.knowledge.variables import show
 from longway.nn.model import Model
 from longway.shortcuts.problem.posing import Question
-from longway.training.findings import LearntMap, Verdict, learnt_map, verdict_of
-from longway.training.gallery import Shelf, gallery
-from longway.training.predictions import Predictions, kinds, known_cells, predict, scores
+from longway.training.scoring.findings import LearntMap, Verdict, learnt_map, verdict_of
+from longway.training.scoring.gallery import Shelf, gallery
+from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
 
 _TRAINING_ROWS = 5000
 _MOST_MATRICES, _MOST_VALUES = 24, 40

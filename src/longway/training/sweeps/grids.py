@@ -19,11 +19,11 @@ from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.tables.writer import write_table
-from longway.training.jobs import Job, Result, Runner
-from longway.training.objective import Networks, Objective
-from longway.training.predictions import predict, scores
-from longway.training.preparing import prepare
-from longway.training.trainer import fit
+from longway.training.fitting.objective import Networks, Objective
+from longway.training.fitting.preparing import prepare
+from longway.training.fitting.trainer import fit
+from longway.training.scoring.predictions import predict, scores
+from longway.training.sweeps.jobs import Job, Result, Runner
 
 TIE = 0.01
 """Validation label F1s this near the best count as equal: two seeds differ by about as much."""

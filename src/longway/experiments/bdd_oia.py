@@ -18,11 +18,11 @@ from longway.knowledge.diagram import Rows
 from longway.nn import papers
 from longway.nn.encoders.networks import Standardise
 from longway.settings import Settings
-from longway.training.jobs import Job, Result
-from longway.training.objective import Networks
-from longway.training.predictions import predict
-from longway.training.sweeping import measure
-from longway.training.trainer import fit
+from longway.training.fitting.objective import Networks
+from longway.training.fitting.trainer import fit
+from longway.training.scoring.predictions import predict
+from longway.training.sweeps.grids import measure
+from longway.training.sweeps.jobs import Job, Result
 
 _RULES = {"paper": "bdd-oia-paper", "column-order": "bdd-oia"}
 _MITIGATIONS: dict[str, dict[str, float]] = {

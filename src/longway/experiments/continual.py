@@ -19,11 +19,11 @@ from longway.settings import StreamSettings
 from longway.shortcuts import audit_stream
 from longway.shortcuts.problem.support import Support
 from longway.tables.values import named
-from longway.training.jobs import Job, Result
-from longway.training.objective import Networks
-from longway.training.predictions import accuracies, predict
-from longway.training.record import Record
-from longway.training.stream import Stream
+from longway.training.fitting.objective import Networks
+from longway.training.runs.record import Record
+from longway.training.runs.stream import Stream
+from longway.training.scoring.predictions import accuracies, predict
+from longway.training.sweeps.jobs import Job, Result
 
 STRATEGIES = ("naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool")
 _ODDS = [(a, b) for a, b in ALL_PAIRS if a % 2 and b % 2]

@@ -24,9 +24,12 @@ from longway.shortcuts.problem.posing import Task
 from longway.shortcuts.problem.support import Support
 from longway.shortcuts.streams import rules_by_task
 from longway.tables import values
-from longway.training.folder import prefixed, under
-from longway.training.preparing import prepare, read_support
-from longway.training.stream import Stream, watched_rows
+from longway.training.runs.folder import prefixed
+from longway.training.runs.folder import under
+from longway.training.fitting.preparing import prepare
+from longway.training.fitting.preparing import read_support
+from longway.training.runs.stream import Stream
+from longway.training.runs.stream import watched_rows
 
 Tasks = dict[str, Examples]
 Rules = Mapping[str, Task] | None

@@ -1,0 +1,1 @@
+"""The trainer, its loss terms and its guidance. Touches no file."""

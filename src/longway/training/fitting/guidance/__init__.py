@@ -1,0 +1,1 @@
+"""Guided training: making a few annotations decide among the optima."""

@@ -1,0 +1,1 @@
+"""Predictions, their metrics, and what the audit says of a model."""

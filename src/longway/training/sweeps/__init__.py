@@ -1,0 +1,1 @@
+"""Many runs: grids of settings, in local processes or on a cluster."""
