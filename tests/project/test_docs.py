@@ -12,7 +12,7 @@ import tasks
 
 import longway as lw
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 BLOCKS = [
     pytest.param(language, code, id=f"{page.name} {language}")
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
