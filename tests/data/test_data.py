@@ -17,7 +17,7 @@ from longway.data.datasets import mnist
 from longway.data.inputs.reader import InputReader
 from longway.errors import DataError
 from longway.experiments import catalogue
-from longway.tables.values import consistent
+from longway.tables.consistency import consistent
 
 ONE_IMAGE = lw.Knowledge(
     concepts={"c": "0..1"}, labels={"y": "0..1"}, rules={"r": "y == c"}, inputs={"x": ["c"]}

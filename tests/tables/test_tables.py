@@ -5,8 +5,11 @@ import pytest
 
 from longway import Knowledge, metrics
 from longway.errors import DataError
-from longway.tables import cells, values
+from longway.tables import cells
+from longway.tables.consistency import consistent
+from longway.tables.opening import open_table
 from longway.tables.reader import read_table
+from longway.tables.rows import read_values
 from longway.tables.writer import write_table
 
 TASK = Knowledge(
@@ -16,7 +19,7 @@ CLEAN = "n,on,colour\n4,true,red\n-3,false,café\n"
 
 
 def read(path):
-    return values.read_values(TASK, values.open_table(TASK, path)).tolist()
+    return read_values(TASK, open_table(TASK, path)).tolist()
 
 
 @pytest.mark.parametrize(
@@ -105,9 +108,7 @@ def test_both_ways_to_check_partial_rows_agree():
     expected = [
         not task.diagram.fix({s: p for s, p in enumerate(r) if p >= 0}).empty for r in rows.tolist()
     ]
-    assert (
-        values.consistent(task, rows).tolist() == values._reachable(task, rows).tolist() == expected
-    )
+    assert consistent(task, rows).tolist() == values._reachable(task, rows).tolist() == expected
 
 
 def test_metrics_match_their_formulas_and_scikit_learn():

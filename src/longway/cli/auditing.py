@@ -23,7 +23,8 @@ from longway.cli.common import (
 from longway.errors import LongwayError, listing
 from longway.knowledge import Knowledge
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS
-from longway.shortcuts.problem.posing import Extractor, Options, opened
+from longway.shortcuts.problem.posing import Options, opened
+from longway.shortcuts.problem.problem import Extractor
 from longway.shortcuts.problem.support import Contradictions
 from longway.text import grid
 

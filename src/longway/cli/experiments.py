@@ -15,7 +15,7 @@ from longway.cli.common import Json, TaskPath, emit, progress_bars
 from longway.cli.flags import given, with_flags
 from longway.errors import LongwayError
 from longway.settings import Settings
-from longway.tables.values import spell
+from longway.tables.rows import spell
 
 Folder = Annotated[
     Path,

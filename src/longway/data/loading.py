@@ -20,8 +20,9 @@ from longway.errors import DataError, suggest
 from longway.knowledge import Knowledge
 from longway.nn.encoders.perception import require_inputs
 from longway.nn.reasoning import codec
-from longway.tables import values
+from longway.tables.opening import open_table, table_of
 from longway.tables.reader import Table, refuse
+from longway.tables.rows import read_observations, read_splits, read_tasks, read_values
 
 
 class Dataset(Protocol):
@@ -50,7 +51,7 @@ def read_examples(
         return data.under(knowledge)
     reader = reader or InputReader()
     if isinstance(data, str | os.PathLike):
-        return read_table_examples(knowledge, values.open_table(knowledge, data), labelled, reader)
+        return read_table_examples(knowledge, open_table(knowledge, data), labelled, reader)
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise DataError("data must be the path of a table, or a data set with a length and items.")
     return _from_dataset(knowledge, data, labelled)
@@ -59,13 +60,13 @@ def read_examples(
 def _observations(knowledge: Knowledge, table: Table, labelled: bool) -> Examples:
     """Everything but the inputs."""
     if labelled:
-        rows, splits = values.read_observations(knowledge, table), values.read_splits(table)
+        rows, splits = read_observations(knowledge, table), read_splits(table)
     else:
         given = knowledge.given_slots
-        rows = values.read_values(knowledge, table, filled=given, slots=given)
+        rows = read_values(knowledge, table, filled=given, slots=given)
         splits = np.zeros(len(table), np.int8)
     lines = np.array(table.lines)
-    return Examples(knowledge, {}, rows, splits, table.name, lines, {}, values.read_tasks(table))
+    return Examples(knowledge, {}, rows, splits, table.name, lines, {}, read_tasks(table))
 
 
 def read_table_examples(
@@ -100,7 +101,7 @@ def _from_dataset(knowledge: Knowledge, dataset: Dataset, labelled: bool) -> Exa
             if shapes.setdefault(name, shape) != shape:
                 raise DataError(f"{place}: {name!r} has the shape {shape}, not {shapes[name]}.")
         records.append(_record(knowledge, item))
-    table = values.table_of(knowledge, records, source)
+    table = table_of(knowledge, records, source)
     items = _Items(dataset)
     inputs = {
         name: Column(OnDemand(partial(items.take, name)), np.arange(len(records))) for name in names

@@ -18,7 +18,7 @@ from longway.report import plots
 from longway.settings import StreamSettings
 from longway.shortcuts import audit_stream
 from longway.shortcuts.problem.support import Support
-from longway.tables.values import named
+from longway.tables.rows import named
 from longway.training.fitting.objective import Networks
 from longway.training.runs.record import Record
 from longway.training.runs.stream import Stream

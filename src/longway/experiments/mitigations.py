@@ -31,7 +31,7 @@ from longway.settings import Settings
 from longway.shortcuts.problem.posing import Question
 from longway.shortcuts.problem.problem import Problem
 from longway.shortcuts.problem.support import Support
-from longway.tables.values import with_labels
+from longway.tables.consistency import with_labels
 from longway.training.fitting.objective import Networks
 from longway.training.fitting.trainer import fit
 from longway.training.scoring.evaluation import confusions

@@ -13,7 +13,7 @@ from longway.experiments.catalogue import mnist_source, task
 from longway.knowledge import Knowledge
 from longway.nn.encoders.networks import Shape
 from longway.settings import Settings
-from longway.tables.values import with_labels
+from longway.tables.consistency import with_labels
 from longway.training.fitting.objective import Networks
 from longway.training.fitting.trainer import fit
 from longway.training.sweeps.grids import measure

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.formats import dimacs
 from longway.knowledge.formats.tabulation import tabulate
+from longway.knowledge.formats.toml import read_tables
 from longway.knowledge.rules.interpreter import Interpreter
 from longway.knowledge.rules.syntax import Rule
 from longway.knowledge.variables import Role, Variable
@@ -275,19 +275,12 @@ class Knowledge:
         return _each(codes, convert)
 
 
-def read_tables(text: str, name: str) -> dict[str, Any]:
-    """The tables in the text of a TOML task file."""
-    try:
-        tables = tomllib.loads(text)
-    except RecursionError:
-        raise LimitError(f"{name}: nested past the limit of {limits.NESTING} levels.") from None
-    except ValueError as error:
-        hint = ' Use straight quotes (").' if any(mark in text for mark in "“”") else ""
-        raise TaskError(f"{name}: not valid TOML: {error}.{hint}") from None
-    for key in tables:
-        if key not in (*TABLES, "version"):
-            raise TaskError(f"{name}: unknown table [{key}]. {suggest(key, TABLES)}")
-    return tables
+Task = Knowledge | files.StrPath
+"""What a function takes as a task: its knowledge, or its file."""
+
+
+def as_knowledge(task: Task) -> Knowledge:
+    return task if isinstance(task, Knowledge) else Knowledge.load(task)
 
 
 def _each(values: Any, convert: Callable[[Any], Any]) -> Any:

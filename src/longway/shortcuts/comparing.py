@@ -5,19 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.audits.auditing import Audit, answer
 from longway.shortcuts.plans.planning import make_plan, pricing
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.problem.posing import (
-    Extractor,
-    Options,
-    Task,
-    as_knowledge,
-    as_list,
-    opened,
-    pose,
-)
-from longway.tables.values import spell
+from longway.shortcuts.problem.posing import Options, as_list, opened, pose
+from longway.shortcuts.problem.problem import Extractor
+from longway.tables.rows import spell
 from longway.text import Readable, grid, section, wrapped
 
 _EXTRACTORS: tuple[Extractor, ...] = ("entangled", "disentangled", "declared")

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from longway.errors import DataError, LongwayError, suggest
-from longway.knowledge import Knowledge
+from longway.errors import LongwayError
+from longway.knowledge.alignment import rules_by_task
+from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.audits.auditing import Audit, answer
-from longway.shortcuts.audits.evidence import aligned
 from longway.shortcuts.plans.planning import Plan, make_plan, pricing
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.problem.posing import Options, Question, Task, as_knowledge, opened, pose
+from longway.shortcuts.problem.posing import Options, Question, opened, pose
 from longway.shortcuts.problem.support import Support
-from longway.tables import values
 from longway.tables.annotations import Pin, parse_pins
 from longway.tables.reader import Table
+from longway.tables.rows import read_tasks, rows_by_task, spell
 from longway.text import Readable, grid, section, wrapped
 
 
@@ -49,7 +49,7 @@ class StreamAudit(Readable):
     def __str__(self) -> str:
         rows = [[s.task, s.alone.count, s.so_far.count, s.so_far.unseen_count] for s in self.stages]
         wanted = [
-            f"in task {task}: {'; '.join(map(values.spell, units))}"
+            f"in task {task}: {'; '.join(map(spell, units))}"
             for task, units in self.annotate.items()
             if units
         ]
@@ -59,34 +59,6 @@ class StreamAudit(Readable):
             *section("Assumptions", wrapped(self.stages[-1].so_far.assumptions)),
         ]
         return "\n".join(lines)
-
-
-def rules_by_task(
-    knowledge: Knowledge,
-    tasks: Iterable[str],
-    rules: Mapping[str, Task] | None,
-    folder: Path = Path(),
-) -> dict[str, Knowledge]:
-    """Each task's knowledge: from `rules`, or the file that a task's name is, or the default."""
-    tasks, rules = list(tasks), {str(name): task for name, task in (rules or {}).items()}
-    for name in rules:
-        if name not in tasks:
-            raise DataError(
-                f"there are rules for the task {name!r}, but no row of it. {suggest(name, tasks)}"
-            )
-    found = dict.fromkeys(tasks, knowledge)
-    for name in tasks:
-        if own := rules.get(name) or (
-            name.lower().endswith(".toml") and folder / name.replace("\\", "/")
-        ):
-            found[name] = with_inputs_of(knowledge, as_knowledge(own))
-    return found
-
-
-def with_inputs_of(knowledge: Knowledge, other: Knowledge) -> Knowledge:
-    """`other`'s rules, over the concepts and inputs of `knowledge`."""
-    tables = aligned(knowledge, other).tables | {"inputs": knowledge.tables.get("inputs")}
-    return Knowledge.from_tables(tables, other.source)
 
 
 def audit_stream(
@@ -107,7 +79,7 @@ def audit_stream(
     tables = {key: t for key in ("data", "support") if isinstance(t := options.get(key), Table)}
     if not tables:
         raise LongwayError("the audit of a stream needs --support or --data, with a column 'task'.")
-    rows = {key: values.rows_by_task(t.name, values.read_tasks(t)) for key, t in tables.items()}
+    rows = {key: rows_by_task(t.name, read_tasks(t)) for key, t in tables.items()}
     first = next(iter(tables))
     tasks = rules_by_task(base, rows[first], rules, Path(tables[first].name).parent)
     stages: list[Stage] = []

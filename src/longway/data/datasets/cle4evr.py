@@ -17,7 +17,7 @@ from longway.data.inputs.stores import Column, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.progress import Progress, silent
-from longway.tables.values import with_labels
+from longway.tables.consistency import with_labels
 
 TASKS = 5
 SCENES = {"train": 1100, "val": 100, "test": 500}

@@ -17,7 +17,9 @@ from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.encoders.perception import require_inputs
-from longway.tables import values
+from longway.tables.consistency import with_labels
+from longway.tables.opening import TableLike, open_table
+from longway.tables.rows import read_values
 from longway.tables.writer import write_table
 
 _VALIDATION_EVERY = 10
@@ -35,7 +37,7 @@ class ImagePool:
     def examples(
         self,
         knowledge: Knowledge,
-        support: values.TableLike,
+        support: TableLike,
         *,
         train: int,
         val: int = 0,
@@ -47,9 +49,9 @@ class ImagePool:
         Each input shows one concept, whose position in its domain is the image's class. Images are
         drawn with replacement, and no image is in two splits.
         """
-        table = values.open_table(knowledge, support, "the support")
+        table = open_table(knowledge, support, "the support")
         observed = knowledge.concept_slots + knowledge.given_slots
-        rows = values.with_labels(knowledge, values.read_values(knowledge, table, filled=observed))
+        rows = with_labels(knowledge, read_values(knowledge, table, filled=observed))
         splits = np.repeat(np.arange(3, dtype=np.int8), np.array([train, val, test]) * len(rows))
         rows = np.tile(rows, (train + val + test, 1))
         random = np.random.default_rng(seed)

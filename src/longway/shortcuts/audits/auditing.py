@@ -10,15 +10,17 @@ from typing import Any, Literal, Unpack
 
 from longway import integers
 from longway.errors import listing
+from longway.knowledge.alignment import aligned
+from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value, show
 from longway.shortcuts.audits import evidence
 from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
 from longway.shortcuts.problem.naming import Shortcut
-from longway.shortcuts.problem.posing import Extractor, Options, Question, Task, as_knowledge, pose
-from longway.shortcuts.problem.problem import Moves, Space, Unit
-from longway.tables.values import spell
+from longway.shortcuts.problem.posing import Options, Question, pose
+from longway.shortcuts.problem.problem import Extractor, Moves, Space, Unit
+from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
 _EXAMPLES, _CANDIDATES = 3, 12
@@ -84,7 +86,7 @@ class Audit(Readable):
         self, other: Task, *, time_limit: float | None = DEFAULT_SECONDS
     ) -> evidence.Transfer:
         """Whether some shortcut gives a wrong label under other rules on the same concepts."""
-        rules = evidence.aligned(self.question.problem.knowledge, as_knowledge(other))
+        rules = aligned(self.question.problem.knowledge, as_knowledge(other))
         rules.require_models()
         try:
             return evidence.transfer(self.question.space(Clock(time_limit)), rules)

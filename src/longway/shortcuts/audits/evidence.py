@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from longway.errors import LongwayError, TaskError, listing
+from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.diagram import UNKNOWN
@@ -19,7 +19,7 @@ from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import STOPS
 from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.problem import Moves, Problem, Space
-from longway.tables.values import named, spell
+from longway.tables.rows import named, spell
 from longway.text import Readable, section
 
 _CASES = 3
@@ -114,22 +114,6 @@ class Transfer(Readable):
             for line in section(f"Case {i}", [str(case)])
         )
         return "\n".join([f"Transfer to {self.task}: {finding}.", *cases])
-
-
-def aligned(knowledge: Knowledge, other: Knowledge) -> Knowledge:
-    """`other`, which must have the same concepts, with those in the order of `knowledge`."""
-    mine, theirs = (
-        {n: (v.domain, v.shape) for n, v in k.concepts.items()} for k in (knowledge, other)
-    )
-    if different := [name for name in mine | theirs if mine.get(name) != theirs.get(name)]:
-        raise TaskError(
-            f"{other.source} must have the same concepts, with the same values, as "
-            f"{knowledge.source}. They differ in {listing(different)}."
-        )
-    if list(mine) == list(theirs):
-        return other
-    concepts = {name: other.tables["concepts"][name] for name in mine}
-    return Knowledge.from_tables(other.tables | {"concepts": concepts}, other.source)
 
 
 def transfer(space: Space, other: Knowledge) -> Transfer:

@@ -16,26 +16,19 @@ from longway.errors import LongwayError, TaskError
 from longway.knowledge import Knowledge, limits
 from longway.knowledge.declarations import Source
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.knowledge.task import read_tables
+from longway.knowledge.formats.toml import read_tables
+from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
 from longway.shortcuts.plans.planning import refuse_permuted
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.problem.posing import (
-    Options,
-    Question,
-    Task,
-    as_knowledge,
-    as_list,
-    opened,
-    pose,
-)
+from longway.shortcuts.problem.posing import Options, Question, as_list, opened, pose
 from longway.shortcuts.problem.problem import Moves, Problem, Space
 from longway.shortcuts.problem.support import Support, distinct
 from longway.shortcuts.search import hitting
 from longway.shortcuts.search.unknowns import Unknowns
 from longway.tables.annotations import covered
-from longway.tables.values import named, spell
+from longway.tables.rows import named, spell
 from longway.text import Readable, section, wrapped
 
 _CANDIDATE_ROWS = 20_000

@@ -11,15 +11,17 @@ from typing import Any, Unpack
 from longway import integers
 from longway.errors import LimitError, LongwayError
 from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value
 from longway.shortcuts.plans import annotating
 from longway.shortcuts.plans.suggestions import Readings, Suggestion, suggest_rows
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.problem.posing import Options, Question, Task, as_knowledge, opened, pose
+from longway.shortcuts.problem.posing import Options, Question, opened, pose
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.tables.annotations import Annotation, parse_pins
-from longway.tables.values import open_table, spell
+from longway.tables.opening import open_table
+from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
 _MOST_LINES = 40

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.shortcuts.problem.support import Support
-from longway.tables import values
 from longway.tables.reader import Table, tidy
+from longway.tables.rows import read_observations, read_splits
 
 _PER_UNIT = 5
 _EDGES_IN_ALL = 3_000_000
@@ -42,9 +42,9 @@ def suggest_rows(
     may be a shortcut's, so they count only as clusters, and the list draws on several.
     """
     knowledge, support = problem.knowledge, problem.supports[0]
-    rows, models = values.read_observations(knowledge, table), knowledge.diagram
+    rows, models = read_observations(knowledge, table), knowledge.diagram
     vectors = models if support.rows is None else Support(knowledge, support.rows).diagram
-    training = np.flatnonzero(values.read_splits(table) == 0)
+    training = np.flatnonzero(read_splits(table) == 0)
     contexts, which = np.unique(rows[training], axis=0, return_inverse=True)
     inputs = sum(len(problem.encoders[unit.encoder].inputs) for unit in units)
     most = max(20, _EDGES_IN_ALL // (vectors.edges * (1 + inputs)))

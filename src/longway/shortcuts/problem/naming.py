@@ -13,7 +13,8 @@ from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Input, Value, show
 from longway.shortcuts.optima.permuted import Reordered
 from longway.shortcuts.problem.problem import Joint, Moves, Problem, Space, Unit
-from longway.tables import cells, values
+from longway.tables import cells
+from longway.tables.rows import spell
 from longway.text import Readable, grid
 
 _COLUMNS = 16
@@ -63,7 +64,7 @@ class Shortcut(Readable):
             for true, image in shown:
                 before, after = self._named(encoder, true), self._named(encoder, image)
                 changed = {name: value for name, value in after.items() if value != before[name]}
-                lines.append(f"{values.spell(before, 24)} is read with {values.spell(changed, 24)}")
+                lines.append(f"{spell(before, 24)} is read with {spell(changed, 24)}")
         return "\n".join(lines[:_COLUMNS] + ["..."] * (len(lines) > _COLUMNS))
 
 

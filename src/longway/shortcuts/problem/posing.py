@@ -7,34 +7,34 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict, get_args
 
-from longway import files
 from longway.errors import LongwayError, listing, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.permuted import Permuted
 from longway.shortcuts.optima.rowwise import OverlapError, Rowwise
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.problem import Problem, Space
 from longway.shortcuts.problem.support import Contradictions, Support, distinct, read_data
-from longway.tables import values
 from longway.tables.annotations import Annotation, Pin, parse_pins
+from longway.tables.opening import TableLike, open_table
+from longway.tables.rows import read_values
 
 Extractor = Literal["declared", "disentangled", "entangled", "permuted"]
-Task = Knowledge | files.StrPath
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments that say what is audited."""
 
-    support: values.TableLike | Support | None
+    support: TableLike | Support | None
     """The true concept vectors in the data. By default, every vector that admits a label."""
-    data: values.TableLike | None
+    data: TableLike | None
     """A data table. Its annotations count, and an assumed support must fit its labels."""
     extractor: Extractor
     annotated: Annotation | Iterable[Annotation] | None
     """`NAME`, `NAME=VALUE`, `NAME=VALUE,NAME=VALUE`, or the dicts of a plan."""
-    annotated_rows: values.TableLike | None
+    annotated_rows: TableLike | None
     annotated_concepts: str | Iterable[str] | None
     reconstruction: bool
     without: str | Iterable[str] | None
@@ -121,10 +121,6 @@ class Question:
         )
 
 
-def as_knowledge(task: Task) -> Knowledge:
-    return task if isinstance(task, Knowledge) else Knowledge.load(task)
-
-
 def as_list(names: str | Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
@@ -138,7 +134,7 @@ def opened(knowledge: Knowledge, options: Options) -> Options:
     for key in ("support", "data", "annotated_rows"):
         source = options.get(key)
         if source is not None and not isinstance(source, Support):
-            result[key] = values.open_table(knowledge, source, f"the {key.replace('_', ' ')}")  # type: ignore[literal-required,arg-type]
+            result[key] = open_table(knowledge, source, f"the {key.replace('_', ' ')}")  # type: ignore[literal-required,arg-type]
     return result
 
 
@@ -155,13 +151,13 @@ def pose(task: Task, options: Options) -> Question:
     support = Support(knowledge)
     knowledge.require_models()
     if (data := options.get("data")) is not None:
-        training = read_data(knowledge, values.open_table(knowledge, data), contradictions)
+        training = read_data(knowledge, open_table(knowledge, data), contradictions)
         support = Support.of_data(knowledge, training)
         pins += annotated_inputs(knowledge, training)
     if isinstance(source := options.get("support"), Support):
         support = source
     elif source is not None:
-        support = Support.read(knowledge, values.open_table(knowledge, source), contradictions)
+        support = Support.read(knowledge, open_table(knowledge, source), contradictions)
     rows, slots = _annotated_rows(knowledge, options)
     architecture = "disentangled" if extractor == "permuted" else extractor
     problem = Problem(
@@ -191,11 +187,11 @@ def _annotated_rows(knowledge: Knowledge, options: Options) -> tuple[Rows | None
             raise LongwayError("--annotated-concepts limits --annotated-rows, which is not given.")
         return None, ()
     table, observed = (
-        values.open_table(knowledge, source),
+        open_table(knowledge, source),
         knowledge.concept_slots + knowledge.given_slots,
     )
     present = [slot for slot in observed if table.find(knowledge.slots[slot].name) is not None]
-    rows = values.read_values(
+    rows = read_values(
         knowledge, table, filled={*knowledge.concept_slots, *present}, slots=observed
     )
     pins = parse_pins(knowledge, [{name.strip(): None} for name in names])

@@ -12,8 +12,9 @@ import numpy as np
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
-from longway.tables import values
+from longway.tables.consistency import sift
 from longway.tables.reader import Table
+from longway.tables.rows import read_observations, read_splits, read_values
 
 Contradictions = Literal["refuse", "drop"]
 _ASSUMED_EDGES = 2_000_000
@@ -50,7 +51,7 @@ class Support:
         cls, knowledge: Knowledge, table: Table, contradictions: Contradictions = "refuse"
     ) -> Support:
         filled = knowledge.concept_slots + knowledge.given_slots
-        rows = values.read_values(knowledge, table, filled=filled)
+        rows = read_values(knowledge, table, filled=filled)
         rows, count, examples = _consistent(knowledge, table, rows, contradictions)
         return cls.of_rows(knowledge, rows, left_out=count, left_out_examples=examples)
 
@@ -152,7 +153,7 @@ def _consistent(
     """The rows that the rules allow, and the number and some examples of the others."""
     if contradictions not in ("refuse", "drop"):
         raise LongwayError(f"contradictions must be 'refuse' or 'drop', not {contradictions!r}.")
-    allowed, examples = values.sift(
+    allowed, examples = sift(
         knowledge, rows, table.name, table.lines, contradictions == "refuse", _ADVICE
     )
     return rows if allowed.all() else rows[allowed], int((~allowed).sum()), tuple(examples)
@@ -162,8 +163,8 @@ def read_data(
     knowledge: Knowledge, table: Table, contradictions: Contradictions = "refuse"
 ) -> Rows:
     """The labels, givens and annotations of a data table's training rows."""
-    rows = values.read_observations(knowledge, table)
-    training = values.read_splits(table) == 0
+    rows = read_observations(knowledge, table)
+    training = read_splits(table) == 0
     if not training.any():
         raise DataError(f"{table.name}: no row has the split 'train'.")
     rows[~training] = UNKNOWN  # such a row contradicts nothing

@@ -13,7 +13,8 @@ from longway.knowledge.diagram import UNKNOWN
 from longway.nn.encoders.perception import Encoders
 from longway.settings import Settings
 from longway.shortcuts.problem.support import Support
-from longway.tables import values
+from longway.tables.consistency import sift
+from longway.tables.opening import TableLike, open_table
 from longway.training.runs.record import Record
 
 _ADVICE = "pass --contradictions drop to leave them out, or --contradictions noise to model them"
@@ -25,7 +26,7 @@ def prepare(examples: Examples, settings: Settings) -> tuple[Examples, list[str]
     if not training.any():
         raise DataError(f"{examples.source}: no row has the split 'train'.")
     strict = settings.contradictions == "refuse"
-    allowed, messages = values.sift(
+    allowed, messages = sift(
         knowledge, examples.values, examples.source, examples.lines.tolist(), strict, _ADVICE
     )
     warnings = []
@@ -78,11 +79,11 @@ def new_record(
 
 
 def read_support(
-    knowledge: Knowledge, support: values.TableLike | None, settings: Settings
+    knowledge: Knowledge, support: TableLike | None, settings: Settings
 ) -> Support | None:
     if support is None:
         return None
-    table = values.open_table(knowledge, support, "the support")
+    table = open_table(knowledge, support, "the support")
     return Support.read(
         knowledge, table, "refuse" if settings.contradictions == "refuse" else "drop"
     )

@@ -17,9 +17,9 @@ from longway.knowledge import Knowledge
 from longway.nn.encoders.perception import Encoders, require_inputs
 from longway.progress import Progress, silent
 from longway.settings import StreamSettings
-from longway.shortcuts.problem.posing import Task, as_knowledge
+from longway.knowledge.task import Task
+from longway.knowledge.task import as_knowledge
 from longway.shortcuts.problem.support import Support
-from longway.tables import values
 from longway.training.runs import folder as stored
 from longway.training.fitting import schedule
 from longway.training.runs import stream_data
@@ -34,6 +34,7 @@ from longway.training.runs.stream import Stream
 from longway.training.runs.stream_data import ELSEWHERE
 from longway.training.runs.stream_data import Rules
 from longway.training.runs.stream_data import Tasks
+from longway.tables.opening import TableLike
 
 
 def train_stream(
@@ -42,7 +43,7 @@ def train_stream(
     *,
     rules: Rules = None,
     encoders: Encoders = None,
-    support: values.TableLike | None = None,
+    support: TableLike | None = None,
     out: files.StrPath | None = None,
     overwrite: bool = False,
     progress: Progress = silent,

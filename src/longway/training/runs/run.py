@@ -22,12 +22,15 @@ from longway.nn.model import Model
 from longway.nn.predictors.predictor import DeepProbLog
 from longway.progress import Progress, silent
 from longway.settings import Settings, StreamSettings
-from longway.shortcuts.problem.posing import Question, Task, as_knowledge
+from longway.shortcuts.problem.posing import Question
+from longway.knowledge.task import Task
+from longway.knowledge.task import as_knowledge
 from longway.shortcuts.problem.problem import Problem
 from longway.shortcuts.problem.support import Support
-from longway.shortcuts.streams import with_inputs_of
+from longway.knowledge.alignment import with_inputs_of
 from longway.tables.reader import Table
-from longway.tables.values import named, open_table
+from longway.tables.rows import named
+from longway.tables.opening import open_table
 from longway.tables.writer import write_table
 from longway.text import Readable, grid, section, wrapped
 from longway.training.runs import folder as stored

@@ -20,16 +20,19 @@ from longway.data.loading import Data, read_examples, read_table_examples
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
 from longway.settings import StreamSettings
-from longway.shortcuts.problem.posing import Task
+from longway.knowledge.task import Task
 from longway.shortcuts.problem.support import Support
-from longway.shortcuts.streams import rules_by_task
-from longway.tables import values
+from longway.knowledge.alignment import rules_by_task
 from longway.training.runs.folder import prefixed
 from longway.training.runs.folder import under
 from longway.training.fitting.preparing import prepare
 from longway.training.fitting.preparing import read_support
 from longway.training.runs.stream import Stream
 from longway.training.runs.stream import watched_rows
+from longway.tables.opening import TableLike
+from longway.tables.rows import rows_by_task
+from longway.tables.opening import open_table
+from longway.tables.rows import read_tasks
 
 Tasks = dict[str, Examples]
 Rules = Mapping[str, Task] | None
@@ -39,8 +42,8 @@ ELSEWHERE = "choose another folder, or pass --overwrite"
 def read_tasks(base: Knowledge, data: Data, rules: Rules, reader: InputReader) -> Tasks:
     """Each task's rows, read under its own rules."""
     if isinstance(data, str | os.PathLike):
-        table = values.open_table(base, data)
-        rows = values.rows_by_task(table.name, values.read_tasks(table))
+        table = open_table(base, data)
+        rows = rows_by_task(table.name, read_tasks(table))
         tasks = rules_by_task(base, rows, rules, Path(data).parent).items()
         return {n: read_table_examples(own, table.rows(rows[n]), True, reader) for n, own in tasks}
     if rules and isinstance(data, Examples):
@@ -48,7 +51,7 @@ def read_tasks(base: Knowledge, data: Data, rules: Rules, reader: InputReader) -
             "Examples hold one task's labels. With rules, pass a table or a data set."
         )
     examples = read_examples(base, data, labelled=not rules)
-    rows = values.rows_by_task(examples.source, examples.tasks)
+    rows = rows_by_task(examples.source, examples.tasks)
     if not rules:
         return {name: examples.rows(np.array(own)) for name, own in rows.items()}
     dataset: Any = data
@@ -77,13 +80,13 @@ def still_to_learn(tasks: Tasks, stream: Stream) -> Tasks:
 
 
 def read_supports(
-    base: Knowledge, support: values.TableLike | None, lessons: Tasks, settings: StreamSettings
+    base: Knowledge, support: TableLike | None, lessons: Tasks, settings: StreamSettings
 ) -> dict[str, Support | None]:
     if support is None:
         return {}
-    table = values.open_table(base, support, "the support")
-    rows = {"all": list(range(len(table)))} | values.rows_by_task(
-        table.name, values.read_tasks(table)
+    table = open_table(base, support, "the support")
+    rows = {"all": list(range(len(table)))} | rows_by_task(
+        table.name, read_tasks(table)
     )
     return {
         name: read_support(examples.knowledge, table.rows(rows[name]), settings)

@@ -14,9 +14,10 @@ from longway.data.loading import Data, read_examples
 from longway.nn.encoders.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.shortcuts.audits.evidence import aligned
-from longway.shortcuts.problem.posing import Task, as_knowledge
-from longway.tables.values import TableLike
+from longway.knowledge.alignment import aligned
+from longway.knowledge.task import Task
+from longway.knowledge.task import as_knowledge
+from longway.tables.opening import TableLike
 from longway.training.runs import folder as stored
 from longway.training.fitting import schedule
 from longway.training.scoring.evaluation import evaluate

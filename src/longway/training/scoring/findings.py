@@ -18,7 +18,8 @@ from longway.shortcuts.problem.clock import STOPS, Clock
 from longway.shortcuts.problem.posing import Question, annotated_inputs
 from longway.shortcuts.problem.problem import Joint, Problem, Unit
 from longway.shortcuts.problem.support import Support
-from longway.tables.values import consistent, spell
+from longway.tables.consistency import consistent
+from longway.tables.rows import spell
 from longway.training.scoring.predictions import Predictions
 
 _SECONDS = 10.0

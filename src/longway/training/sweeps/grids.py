@@ -15,9 +15,9 @@ from longway.data.inputs.reader import InputReader
 from longway.data.loading import read_examples
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
+from longway.knowledge.task import Task, as_knowledge
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.shortcuts.problem.posing import Task, as_knowledge
 from longway.tables.writer import write_table
 from longway.training.fitting.objective import Networks, Objective
 from longway.training.fitting.preparing import prepare

@@ -1,0 +1,51 @@
+"""Several tasks over the same concepts: in a stream, or when a model meets new rules."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from longway.errors import DataError, TaskError, listing, suggest
+from longway.knowledge.task import Knowledge, Task, as_knowledge
+
+
+def aligned(knowledge: Knowledge, other: Knowledge) -> Knowledge:
+    """`other`, which must have the same concepts, with those in the order of `knowledge`."""
+    mine, theirs = (
+        {n: (v.domain, v.shape) for n, v in k.concepts.items()} for k in (knowledge, other)
+    )
+    if different := [name for name in mine | theirs if mine.get(name) != theirs.get(name)]:
+        raise TaskError(
+            f"{other.source} must have the same concepts, with the same values, as "
+            f"{knowledge.source}. They differ in {listing(different)}."
+        )
+    if list(mine) == list(theirs):
+        return other
+    concepts = {name: other.tables["concepts"][name] for name in mine}
+    return Knowledge.from_tables(other.tables | {"concepts": concepts}, other.source)
+
+
+def with_inputs_of(knowledge: Knowledge, other: Knowledge) -> Knowledge:
+    """`other`'s rules, over the concepts and inputs of `knowledge`."""
+    tables = aligned(knowledge, other).tables | {"inputs": knowledge.tables.get("inputs")}
+    return Knowledge.from_tables(tables, other.source)
+
+
+def rules_by_task(
+    knowledge: Knowledge,
+    tasks: Iterable[str],
+    rules: Mapping[str, Task] | None,
+    folder: Path = Path(),
+) -> dict[str, Knowledge]:
+    """Each task's knowledge: from `rules`, or the file that a task's name is, or the default."""
+    tasks, rules = list(tasks), {str(name): task for name, task in (rules or {}).items()}
+    for name in rules:
+        if name not in tasks:
+            raise DataError(
+                f"there are rules for the task {name!r}, but no row of it. {suggest(name, tasks)}"
+            )
+    found = dict.fromkeys(tasks, knowledge)
+    for name in tasks:
+        if own := rules.get(name) or (
+            name.lower().endswith(".toml") and folder / name.replace("\\", "/")
+        ):
+            found[name] = with_inputs_of(knowledge, as_knowledge(own))
+    return found

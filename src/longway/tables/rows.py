@@ -1,0 +1,102 @@
+"""The columns that a task reads from a table: its variables as positions, `split` and `task`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longway.errors import DataError, listing
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.variables import show
+from longway.tables import cells
+from longway.tables.reader import Table, refuse, tidy
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), 0),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
+    **dict.fromkeys(("test", "testing"), 2),
+}
+
+
+def read_values(
+    knowledge: Knowledge,
+    table: Table,
+    *,
+    filled: Collection[int] = (),
+    slots: Iterable[int] | None = None,
+) -> Rows:
+    """A row of positions per row of `table`, with `UNKNOWN` for blank cells and absent columns.
+
+    The `filled` slots need a value in every row. Only `slots` are read, if they are given.
+    """
+    rows = np.full((len(table), len(knowledge.slots)), UNKNOWN, np.int32, order="F")
+    problems: list[str] = []
+    filled = set(filled)
+    for index in range(len(knowledge.slots)) if slots is None else slots:
+        slot = knowledge.slots[index]
+        if index in filled or table.find(slot.name) is not None:
+            before = len(problems)
+            rows[:, index] = cells.positions(table, slot.name, slot.domain, problems)
+            if index in filled and len(problems) == before:
+                blank = np.flatnonzero(rows[:, index] == UNKNOWN).tolist()
+                problems += [f"{table.place(i, slot.name)}: a value is needed." for i in blank]
+    refuse(problems)
+    return rows
+
+
+def read_observations(knowledge: Knowledge, table: Table) -> Rows:
+    """A data table's values: its givens, at least one label column, and any annotations."""
+    labels = [knowledge.slots[slot].name for slot in knowledge.label_slots]
+    if labels and all(table.find(name) is None for name in labels):
+        table.column(labels[0])
+    return read_values(knowledge, table, filled=knowledge.given_slots)
+
+
+def named(knowledge: Knowledge, row: Iterable[int]) -> dict[str, Any]:
+    """The known cells of a row of positions, by name."""
+    pairs = zip(knowledge.slots, row, strict=False)
+    return {slot.name: slot.domain.values[p] for slot, p in pairs if p != UNKNOWN}
+
+
+def spell(values: Mapping[str, object], most: int = 12) -> str:
+    return listing([f"{name}={show(value)}" for name, value in values.items()], most)
+
+
+def read_splits(table: Table) -> NDArray[np.int8]:
+    """0, 1 or 2 for each train, val or test row. With no `split` column, all rows are training."""
+    if table.find("split") is None:
+        return np.zeros(len(table), np.int8)
+    names = [tidy(cell).casefold() for cell in table.column("split")]
+    wrong = [row for row, name in enumerate(names) if name not in _SPLITS]
+    refuse([f"{table.place(r, 'split')}: {names[r]!r} is not train, val or test." for r in wrong])
+    return np.array([_SPLITS[name] for name in names], np.int8)
+
+
+def read_tasks(table: Table) -> NDArray[np.str_] | None:
+    """Each row's task, spelt as where it first appears."""
+    if table.find("task") is None:
+        return None
+    names = [re.sub(r"^(\d+)[.,]0$", r"\1", tidy(cell)) for cell in table.column("task")]
+    first: dict[str, str] = {}
+    return np.array([first.setdefault(name.casefold(), name) for name in names])
+
+
+def rows_by_task(source: str, tasks: NDArray[np.str_] | None) -> dict[str, list[int]]:
+    """The rows of each task of a stream, in the order in which the tasks first appear."""
+    if tasks is None:
+        raise DataError(
+            f"{source}: a stream needs a column 'task' that says where each row belongs."
+        )
+    found: dict[str, list[int]] = {}
+    for row, name in enumerate(tasks.tolist()):
+        found.setdefault(name, []).append(row)
+    if blank := found.get(""):
+        raise DataError(
+            f"{source}: {len(blank)} row(s) have no task, from data row {blank[0] + 1}."
+        )
+    return found
