@@ -47,14 +47,14 @@ def formula(task, options):
     A row's relation is written as the prefixes that lead out of it, or for two variables as support
     clauses, whichever applies. There are no auxiliary variables, so models are maps.
     """
-    question = pose(task, options)
-    unknowns, clock = Unknowns(question.problem), Clock(None)
+    problem = pose(task, options)
+    unknowns, clock = Unknowns(problem), Clock(None)
     starts = list(itertools.accumulate(unknowns.sizes, initial=1))
     clauses = set()
     for start, stop in itertools.pairwise(starts):
         clauses.add(tuple(range(start, stop)))
         clauses.update((-a, -b) for a, b in itertools.combinations(range(start, stop), 2))
-    for table in row_tables(question.problem.supports[0], unknowns, Relations(), clock):
+    for table in row_tables(problem.supports[0], unknowns, Relations(), clock):
         for relation, scope in table.constraints(clock):
             prefixes = [((), 0)]
             for variable, layer, size in zip(

@@ -6,7 +6,7 @@ import pytest
 from longway import Knowledge, metrics
 from longway.errors import DataError
 from longway.tables import cells
-from longway.tables.consistency import consistent
+from longway.tables.consistency import _reachable, consistent
 from longway.tables.opening import open_table
 from longway.tables.reader import read_table
 from longway.tables.rows import read_values
@@ -108,7 +108,7 @@ def test_both_ways_to_check_partial_rows_agree():
     expected = [
         not task.diagram.fix({s: p for s, p in enumerate(r) if p >= 0}).empty for r in rows.tolist()
     ]
-    assert consistent(task, rows).tolist() == values._reachable(task, rows).tolist() == expected
+    assert consistent(task, rows).tolist() == _reachable(task, rows).tolist() == expected
 
 
 def test_metrics_match_their_formulas_and_scikit_learn():

@@ -28,8 +28,7 @@ from longway.nn import Reasoner, papers
 from longway.nn.encoders.networks import mlp
 from longway.nn.reasoning import codec
 from longway.settings import Settings
-from longway.shortcuts.problem.posing import Question
-from longway.shortcuts.problem.problem import Problem
+from longway.shortcuts import pose
 from longway.shortcuts.problem.support import Support
 from longway.tables.consistency import with_labels
 from longway.training.fitting.objective import Networks
@@ -74,8 +73,8 @@ def _experiment(
         labels = codec.observed(batch, examples.knowledge.labels)[0]
         likelihood = float(Reasoner(examples.knowledge)(model(batch)).log_prob(labels).exp().mean())
     predictions = predict(model, test)
-    question = Question(Problem([support], settings.extractor), settings.extractor)
-    status, converged = learnt_map(question, test, predictions).status, likelihood >= CONVERGED
+    problem = pose(examples.knowledge, {"support": support, "extractor": settings.extractor})
+    status, converged = learnt_map(problem, test, predictions).status, likelihood >= CONVERGED
     return measure(objective, visible) | {
         "likelihood": likelihood,
         "converged": int(converged),

@@ -1,17 +1,30 @@
 """Counting reasoning shortcuts, showing them, and finding the cheapest fix. No torch."""
 
-from longway.shortcuts.audits.auditing import Audit, audit
-from longway.shortcuts.comparing import compare
+# The names that are not in `__all__` are for the rest of longway, which imports no room of this.
+from longway.shortcuts.audits.auditing import Audit, ValueStatus, audit
+from longway.shortcuts.audits.auditing import audit_problem as audit_problem
+from longway.shortcuts.audits.evidence import MapCheck, Transfer
+from longway.shortcuts.audits.learnt import MajorityMap as MajorityMap
+from longway.shortcuts.comparing import Comparison, compare
 from longway.shortcuts.plans.fixes import Fix, plan_collection, plan_rules
 from longway.shortcuts.plans.planning import Plan, plan
+from longway.shortcuts.problem.clock import Clock as Clock
 from longway.shortcuts.problem.naming import Shortcut
-from longway.shortcuts.streams import audit_stream
+from longway.shortcuts.problem.posing import pose as pose
+from longway.shortcuts.problem.problem import Problem as Problem
+from longway.shortcuts.problem.support import Support as Support
+from longway.shortcuts.streams import StreamAudit, audit_stream
 
 __all__ = [
     "Audit",
+    "Comparison",
     "Fix",
+    "MapCheck",
     "Plan",
     "Shortcut",
+    "StreamAudit",
+    "Transfer",
+    "ValueStatus",
     "audit",
     "audit_stream",
     "compare",

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.audits.auditing import Audit, answer
+from longway.shortcuts.audits.auditing import Audit, audit_problem
 from longway.shortcuts.plans.planning import make_plan, pricing
+from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
 from longway.shortcuts.problem.posing import Options, as_list, opened, pose
 from longway.shortcuts.problem.problem import Extractor
@@ -53,31 +54,29 @@ def compare(
     clock, task = Clock(time_limit), as_knowledge(knowledge)
     annotated = opened(task, options) | {"extractor": "declared", "reconstruction": False}
     plain = annotated | {"annotated": None, "annotated_rows": None, "annotated_concepts": None}
-    question, supervision = pose(task, annotated), "the given annotations"
+    problem, supervision = pose(task, annotated), "the given annotations"
     if not options.get("annotated") and options.get("annotated_rows") is None:
-        units = make_plan(question, Clock(max(0, clock.left / 4)), pricing(question.problem, {}))[
-            0
-        ].annotate
+        units = make_plan(problem, Clock(max(0, clock.left / 4)), pricing(problem, {}))[0].annotate
         annotated |= {"annotated": units}
         supervision = (
             f"the plan for the declared encoders ({'; '.join(map(spell, units[:8])) or 'nothing'})"
         )
     rows: dict[str, Any] = {"none": plain, "C": annotated}
     rows |= {"R": plain | {"reconstruction": True}, "C + R": annotated | {"reconstruction": True}}
-    rules = list(question.problem.knowledge.rules)
+    rules = list(problem.knowledge.rules)
     for rule in rules if 1 < len(rules) <= _MOST_RULES else ():
         rows[f"without {rule}"] = plain | {"without": [*as_list(options.get("without")), rule]}
     audits: dict[str, dict[str, Audit]] = {name: {} for name in rows}
     cells = [(name, extractor) for name in rows for extractor in _EXTRACTORS]
     for done, (name, extractor) in enumerate(cells):
         share = Clock(max(0, clock.left / min(3, len(cells) - done)))
-        audit = audits[name][extractor] = answer(
+        audit = audits[name][extractor] = audit_problem(
             pose(task, rows[name] | {"extractor": extractor}), share, details=False
         )
         if audit.stopped == "interrupted":
             clock.restart(0)
     notes = (
         f"C is concept supervision with {supervision}. R is reconstruction.",
-        *question.assumptions()[:2],
+        *assumptions_of(problem)[:2],
     )
     return Comparison(audits, notes)

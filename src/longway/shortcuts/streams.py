@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from longway.errors import LongwayError
 from longway.knowledge.alignment import rules_by_task
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.audits.auditing import Audit, answer
+from longway.shortcuts.audits.auditing import Audit, audit_problem
 from longway.shortcuts.plans.planning import Plan, make_plan, pricing
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.problem.posing import Options, Question, opened, pose
-from longway.shortcuts.problem.support import Support
+from longway.shortcuts.problem.posing import Options, joined, opened, pose
+from longway.shortcuts.problem.problem import Problem
 from longway.tables.annotations import Pin, parse_pins
 from longway.tables.reader import Table
 from longway.tables.rows import read_tasks, rows_by_task, spell
@@ -83,50 +81,19 @@ def audit_stream(
     first = next(iter(tables))
     tasks = rules_by_task(base, rows[first], rules, Path(tables[first].name).parent)
     stages: list[Stage] = []
-    questions: list[Question] = []
+    problems: list[Problem] = []
     planned: list[Pin] = []
     for name, own in tasks.items():
         parts: Any = {
             k: t.rows(rows[k][name]) if name in rows[k] else None for k, t in tables.items()
         }
-        questions.append(pose(own, options | parts))
-        joined, share = _joined(questions), max(0, clock.left / (len(tasks) - len(stages) + 2))
-        alone, so_far = answer(questions[-1], Clock(share)), answer(joined, Clock(share))
-        problem = replace(joined.problem, pins=[*joined.problem.pins, *planned])
-        plan = make_plan(replace(joined, problem=problem), Clock(share), pricing(problem, {}))[0]
+        problems.append(pose(own, options | parts))
+        whole = joined(problems)
+        seconds = max(0, clock.left / (len(tasks) - len(stages) + 2))
+        alone = audit_problem(problems[-1], Clock(seconds))
+        so_far = audit_problem(whole, Clock(seconds))
+        left = replace(whole, pins=[*whole.pins, *planned])
+        plan, _ = make_plan(left, Clock(seconds), pricing(left, {}))
         planned += parse_pins(base, plan.annotate)
         stages.append(Stage(name, alone, so_far, plan))
     return StreamAudit(tuple(stages))
-
-
-def _joined(questions: Sequence[Question]) -> Question:
-    """One question about all tasks. Those with the same rules pool their rows."""
-    pools: dict[tuple[str, bool, bool], list[Support]] = {}
-    for support in (question.problem.supports[0] for question in questions):
-        pools.setdefault(
-            (repr(support.knowledge.tables), support.given, support.labelled), []
-        ).append(support)
-    supports = [_pooled(pool) for pool in pools.values()]
-    first = questions[0]
-    if supports[1:] and (first.problem.reconstruction or first.extractor == "entangled"):
-        raise LongwayError(
-            "where the rules change, --stream takes neither entangled nor --reconstruction."
-        )
-    pins = [pin for question in questions for pin in question.problem.pins]
-    return replace(
-        first, problem=replace(first.problem, supports=supports, pins=list(dict.fromkeys(pins)))
-    )
-
-
-def _pooled(pool: Sequence[Support]) -> Support:
-    knowledge, left_out = pool[0].knowledge, sum(support.left_out for support in pool)
-    if pool[0].given:
-        return Support.of_rows(
-            knowledge, np.concatenate([s.rows for s in pool if s.rows is not None]), left_out
-        )
-    observed = [support.observed for support in pool if support.observed is not None]
-    return (
-        Support.of_data(knowledge, np.concatenate(observed))
-        if len(observed) == len(pool)
-        else Support(knowledge)
-    )

@@ -15,11 +15,14 @@ from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value, show
 from longway.shortcuts.audits import evidence
 from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.optima.space import Space
 from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
 from longway.shortcuts.problem.naming import Shortcut
-from longway.shortcuts.problem.posing import Options, Question, pose
-from longway.shortcuts.problem.problem import Extractor, Moves, Space, Unit
+from longway.shortcuts.problem.posing import Options, pose
+from longway.shortcuts.problem.problem import Extractor, Moves, Problem, Unit
 from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
@@ -66,7 +69,8 @@ class Audit(Readable):
     left_out_examples: tuple[str, ...]
     stopped: str | None
     """Why the search ended early, if it did."""
-    question: Question = field(compare=False)
+    question: Problem = field(compare=False)
+    """What was audited."""
 
     @property
     def passes(self) -> bool:
@@ -75,21 +79,21 @@ class Audit(Readable):
 
     def shortcuts(self) -> Iterator[Shortcut]:
         """Every shortcut, lazily and with no time limit."""
-        moves = self.question.space(Clock(None)).shortcuts()
-        return (naming.shortcut_named(self.question.problem, found) for found in moves)
+        moves = optima_of(self.question, Clock(None)).shortcuts()
+        return (naming.shortcut_named(self.question, found) for found in moves)
 
     def check_map(self, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> evidence.MapCheck:
         """Whether a map, such as `{"digit": {0: 5, 6: 1}}`, is an optimum. Other values stay."""
-        return evidence.check_map(self.question.space(Clock(None)), maps)
+        return evidence.check_map(optima_of(self.question, Clock(None)), maps)
 
     def transfer(
         self, other: Task, *, time_limit: float | None = DEFAULT_SECONDS
     ) -> evidence.Transfer:
         """Whether some shortcut gives a wrong label under other rules on the same concepts."""
-        rules = aligned(self.question.problem.knowledge, as_knowledge(other))
+        rules = aligned(self.question.knowledge, as_knowledge(other))
         rules.require_models()
         try:
-            return evidence.transfer(self.question.space(Clock(time_limit)), rules)
+            return evidence.transfer(optima_of(self.question, Clock(time_limit)), rules)
         except STOPS:
             return evidence.Transfer(rules.source, harmful=None)
 
@@ -182,26 +186,25 @@ def audit(
             `annotated_concepts`, `reconstruction`, `without` and `contradictions`.
     """
     clock = Clock(time_limit)
-    return answer(pose(knowledge, options), clock, count_unseen=count_unseen)
+    return audit_problem(pose(knowledge, options), clock, count_unseen=count_unseen)
 
 
-def answer(
-    question: Question, clock: Clock, *, count_unseen: bool = False, details: bool = True
+def audit_problem(
+    problem: Problem, clock: Clock, *, count_unseen: bool = False, details: bool = True
 ) -> Audit:
     """The verdict first, then the evidence, then the count: each is of use without the next."""
-    problem = question.problem
     space: Space | None = None
     found: list[Moves] = []
     statuses: tuple[ValueStatus, ...] = ()
     count = stopped = None
     decided = False
     try:
-        space = question.space(clock)
+        space = optima_of(problem, clock)
         clock.check()
         shortcuts = space.shortcuts()
         found += itertools.islice(shortcuts, 1)
         decided = True
-        if not found and question.extractor != "permuted":
+        if not found and problem.extractor != "permuted":
             count = Count.of(1)
         if details:
             with clock.share(0.1):
@@ -227,9 +230,9 @@ def answer(
         exact=count is not None,
         lower_bound=lower,
         upper_bound=upper,
-        shortcut_free=False if found else True if decided and question.deterministic else None,
-        support="given" if question.given else "assumed",
-        extractor=question.extractor,
+        shortcut_free=False if found else True if decided and problem.deterministic else None,
+        support="assumed" if problem.assumed else "given",
+        extractor=problem.extractor,
         encoders=tuple(
             {
                 "name": encoder.name,
@@ -244,11 +247,11 @@ def answer(
         unseen_count=unseen_count,
         examples=tuple(naming.shortcut_named(problem, moves) for moves in _differing(found)),
         values=statuses,
-        assumptions=question.assumptions(),
+        assumptions=assumptions_of(problem),
         left_out=sum(support.left_out for support in problem.supports),
         left_out_examples=problem.supports[0].left_out_examples,
         stopped=stopped,
-        question=question,
+        question=problem,
     )
 
 
@@ -270,7 +273,7 @@ def _unseen(space: Space) -> tuple[tuple[Mapping[str, Value], ...], int, Count]:
     units = (
         Unit(e, joint) for e, number in enumerate(missing) if number for joint in space.unseen(e)
     )
-    named = tuple(naming.unit_named(space, unit) for unit in itertools.islice(units, _MOST_UNSEEN))
+    named = tuple(space.unit_named(unit) for unit in itertools.islice(units, _MOST_UNSEEN))
     free = Count.product(
         Count.power(problem.image_size(e), number) for e, number in enumerate(missing)
     )

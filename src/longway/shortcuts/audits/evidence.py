@@ -15,10 +15,11 @@ from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Value
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.optima.space import Space
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import STOPS
 from longway.shortcuts.problem.naming import Shortcut
-from longway.shortcuts.problem.problem import Moves, Problem, Space
+from longway.shortcuts.problem.problem import Moves, Problem
 from longway.tables.rows import named, spell
 from longway.text import Readable, section
 

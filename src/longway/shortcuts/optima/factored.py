@@ -12,8 +12,9 @@ from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.variables import Input
 from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.optima.space import Confusions, Space
 from longway.shortcuts.problem.clock import Clock
-from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Unit
 from longway.shortcuts.problem.support import Support
 from longway.shortcuts.search.branching import Branching
 from longway.shortcuts.search.counter import Counter
@@ -26,7 +27,7 @@ from longway.shortcuts.search.unknowns import Unknowns
 _DISTINCT_ROWS = 20_000
 _EAGER_WORK, _LIGHT_CELLS, _COUNTED_CELLS = 60_000, 20_000, 3_000_000
 _FEW_BRANCHES = 100
-_SWEEP_BUDGET = {True: 10_000, False: 200_000}  # by whether the support is given
+_SWEEP_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
 
 
 class Factored(Space):
@@ -84,7 +85,7 @@ class Factored(Space):
         large = support.rows is not None and support.rows.size > _LIGHT_CELLS
         if shared or large or len(problem.supports) > 1 or len(problem.encoders) == 1:
             return None
-        budget = _SWEEP_BUDGET[support.given] + 100 * len(self.unknowns.sizes)
+        budget = _SWEEP_BUDGET[support.assumed] + 100 * len(self.unknowns.sizes)
         with contextlib.suppress(LimitError):
             return Sweep(support, self.unknowns, self._relations, self.clock).optima(budget)
         return None

@@ -15,16 +15,11 @@ from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.variables import Domain
 from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.space import Confusions, Space
 from longway.shortcuts.problem.clock import Clock
-from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Reordered, Unit
 from longway.shortcuts.search.relations import Relations, bits
 from longway.shortcuts.search.unknowns import MOST_UNITS
-
-
-class Reordered(Moves):
-    """A map, after which the concept in each slot of `sources` is taken from another."""
-
-    sources: Mapping[int, int]
 
 
 class Permuted(Space):

@@ -13,8 +13,9 @@ import numpy as np
 from longway.errors import LimitError
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.shortcuts.optima.counts import Count
+from longway.shortcuts.optima.space import Confusions, Space
 from longway.shortcuts.problem.clock import Clock
-from longway.shortcuts.problem.problem import Breach, Confusions, Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Unit
 from longway.tables.annotations import covered
 
 _LISTED = 20_000
@@ -97,7 +98,7 @@ class Rowwise(Space):
             groups = (part for group in self._assumed_groups() for part in self._split(group))
         else:
             groups = self._listed_groups(
-                self._support.pairs(self._target) if self._support.given else rows
+                rows if self._support.assumed else self._support.pairs(self._target)
             )
         return (
             self._less_taken(groups) if self.problem.reconstruction and self._annotated else groups

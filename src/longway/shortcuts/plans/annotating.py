@@ -10,7 +10,8 @@ from fractions import Fraction
 from longway.knowledge.diagram import Diagram
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
-from longway.shortcuts.problem.problem import Space, Unit
+from longway.shortcuts.optima.space import Space
+from longway.shortcuts.problem.problem import Unit
 from longway.shortcuts.search import hitting
 
 _MOST_SEEDS = 20_000

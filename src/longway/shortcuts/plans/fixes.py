@@ -18,12 +18,15 @@ from longway.knowledge.declarations import Source
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.formats.toml import read_tables
 from longway.knowledge.task import Task, as_knowledge
+from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.optima.space import Space
 from longway.shortcuts.plans.planning import refuse_permuted
+from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.problem.posing import Options, Question, as_list, opened, pose
-from longway.shortcuts.problem.problem import Moves, Problem, Space
+from longway.shortcuts.problem.posing import Options, as_list, opened, pose
+from longway.shortcuts.problem.problem import Moves, Problem
 from longway.shortcuts.problem.support import Support, distinct
 from longway.shortcuts.search import hitting
 from longway.shortcuts.search.unknowns import Unknowns
@@ -81,9 +84,9 @@ def plan_collection(
     knowledge: Task, *, time_limit: float | None = DEFAULT_SECONDS, **options: Unpack[Options]
 ) -> Fix:
     """The fewest new concept combinations whose labels leave one optimum. It needs `support`."""
-    clock, question = Clock(time_limit), pose(knowledge, options)
-    refuse_permuted(question)
-    support = question.problem.supports[0]
+    clock, problem = Clock(time_limit), pose(knowledge, options)
+    refuse_permuted(problem)
+    support = problem.supports[0]
     if support.rows is None:
         raise LongwayError(
             "--collect needs --support: an assumed support has every combination already."
@@ -92,47 +95,45 @@ def plan_collection(
     observed = len(task.concept_slots) + len(task.given_slots)
     candidates = Support(task).listed(range(len(task.slots)), _CANDIDATE_ROWS)
     try:
-        everything = replace(
-            question, problem=replace(question.problem, supports=[Support(task)])
-        ).space(clock)
-        if not _hopeless(question, everything):
-            best = _greedy_rows(question, everything)
+        everything = optima_of(replace(problem, supports=[Support(task)]), clock)
+        if not _hopeless(problem, everything):
+            best = _greedy_rows(problem, everything)
             if candidates is not None and (best is None or len(best) > 1):
-                best = _fewest_rows(question, candidates, clock)
+                best = _fewest_rows(problem, candidates, clock)
             elif best is None or len(best) > 1:
                 stopped = f"there are more than {_CANDIDATE_ROWS:,} combinations to choose from"
     except STOPS as stop:
         stopped = why_stopped(stop)
     collect = [] if best is None else [named(task, row[:observed]) for row in best.tolist()]
-    return Fix(collect, [], best is not None, stopped is None, question.assumptions(), stopped)
+    return Fix(collect, [], best is not None, stopped is None, assumptions_of(problem), stopped)
 
 
-def _rival_with(question: Question, rows: Rows, clock: Clock) -> Moves | None:
+def _rival_with(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
     """A shortcut once `rows` are in the support."""
-    support = question.problem.supports[0]
+    support = problem.supports[0]
     assert support.rows is not None
     rows = rows.copy()
     if not support.labelled:
         rows[:, support.knowledge.label_slots] = UNKNOWN
     grown = Support.of_rows(support.knowledge, np.concatenate([support.rows, rows]))
-    space = replace(question, problem=replace(question.problem, supports=[grown])).space(clock)
+    space = optima_of(replace(problem, supports=[grown]), clock)
     return next(space.shortcuts(), None)
 
 
-def _hopeless(question: Question, everything: Space) -> bool:
+def _hopeless(problem: Problem, everything: Space) -> bool:
     """Whether, even with every combination, some optimum changes a row that is there already."""
-    units = Unknowns(question.problem).first
+    units = Unknowns(problem).first
     if isinstance(everything, Factored):
         return everything.rival((), everything.changing(units)) is not None
     assert isinstance(everything, Rowwise)
     return any(group and group.candidates.count > 1 for group in map(everything.group_of, units))
 
 
-def _greedy_rows(question: Question, everything: Space) -> Rows | None:
+def _greedy_rows(problem: Problem, everything: Space) -> Rows | None:
     """Add a row that breaks each rival in turn. None if some rival survives every row."""
-    task, clock = question.problem.knowledge, everything.clock
+    task, clock = problem.knowledge, everything.clock
     rows = np.zeros((0, len(task.slots)), np.int32)
-    while (moves := _rival_with(question, rows, clock)) is not None:
+    while (moves := _rival_with(problem, rows, clock)) is not None:
         if (breach := everything.breach(moves)) is None:
             return None
         added = np.array([breach.row, breach.other or breach.row], np.int32)
@@ -142,9 +143,9 @@ def _greedy_rows(question: Question, everything: Space) -> Rows | None:
     return rows
 
 
-def _fewest_rows(question: Question, pairs: Rows, clock: Clock) -> Rows | None:
+def _fewest_rows(problem: Problem, pairs: Rows, clock: Clock) -> Rows | None:
     """Each rival demands a row that breaks it, unless the rows that it changes are left out."""
-    problem, support = question.problem, question.problem.supports[0]
+    support = problem.supports[0]
     assert support.rows is not None
     width = pairs.shape[1] - (0 if support.labelled else len(support.knowledge.label_slots))
     _, first, candidate = np.unique(
@@ -154,7 +155,7 @@ def _fewest_rows(question: Question, pairs: Rows, clock: Clock) -> Rows | None:
     while (picked := hitting.cheapest(clauses, costs, clock)) is not None:
         clock.check()
         rows = pairs[first[[item - 1 for item in sorted(picked)]]]
-        if (moves := _rival_with(question, rows, clock)) is None:
+        if (moves := _rival_with(problem, rows, clock)) is None:
             return rows
         clause = set((candidate.ravel()[_broken(problem, moves, pairs)] + 1).tolist()) - picked
         if (problem.apply(moves, support.rows) != support.rows).any():
@@ -201,8 +202,8 @@ def plan_rules(
     """
     clock, base = Clock(time_limit), as_knowledge(knowledge)
     options = opened(base, options)
-    question, whole = pose(base, options), _with_candidates(base, candidates)
-    refuse_permuted(question)
+    problem, whole = pose(base, options), _with_candidates(base, candidates)
+    refuse_permuted(problem)
     names = [name for name in whole.rules if name not in base.rules]
     pose(whole, options)  # a candidate that the support contradicts is an error
 
@@ -213,10 +214,8 @@ def plan_rules(
             *(name for name in names if name not in chosen),
         ]
         extended = pose(whole, options | {"without": without})
-        problem = replace(
-            extended.problem, supports=[_labelled(extended.problem.supports[0], base)]
-        )
-        return next(replace(extended, problem=problem).space(clock).shortcuts(), None) is None
+        extended = replace(extended, supports=[_labelled(extended.supports[0], base)])
+        return next(optima_of(extended, clock).shortcuts(), None) is None
 
     best = stopped = None
     try:
@@ -227,12 +226,12 @@ def plan_rules(
                     fewer if enough(fewer := [other for other in best if other != name]) else best
                 )
         # An extra constraint shrinks an assumed support, so a subset may do what all cannot.
-        sizes = range(len(best) if best is not None else 0 if question.given else len(names))
+        sizes = range(len(best) if best is not None else len(names) if problem.assumed else 0)
         subsets = (subset for size in sizes for subset in itertools.combinations(names, size))
         best = next((list(subset) for subset in subsets if enough(subset)), best)
     except STOPS as stop:
         stopped = why_stopped(stop)
-    return Fix([], best or [], best is not None, stopped is None, question.assumptions(), stopped)
+    return Fix([], best or [], best is not None, stopped is None, assumptions_of(problem), stopped)
 
 
 def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, Any]) -> Knowledge:

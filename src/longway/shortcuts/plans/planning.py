@@ -13,11 +13,12 @@ from longway.errors import LimitError, LongwayError
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value
+from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.plans import annotating
 from longway.shortcuts.plans.suggestions import Readings, Suggestion, suggest_rows
-from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.problem.posing import Options, Question, opened, pose
+from longway.shortcuts.problem.posing import Options, opened, pose
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.tables.annotations import Annotation, parse_pins
 from longway.tables.opening import open_table
@@ -101,17 +102,17 @@ def plan(
     """
     clock, task = Clock(time_limit), as_knowledge(knowledge)
     options = opened(task, options)
-    question = pose(task, options)
-    price = pricing(question.problem, costs or {}, cannot_annotate)
-    result, units = make_plan(question, clock, price, budget)
+    problem = pose(task, options)
+    price = pricing(problem, costs or {}, cannot_annotate)
+    result, units = make_plan(problem, clock, price, budget)
     if (data := options.get("data")) is None:
         return result
-    rows = suggest_rows(question.problem, units[:_MOST_LINES], open_table(task, data), readings)
+    rows = suggest_rows(problem, units[:_MOST_LINES], open_table(task, data), readings)
     return replace(result, rows=tuple(rows))
 
 
-def refuse_permuted(question: Question) -> None:
-    if question.extractor == "permuted":
+def refuse_permuted(problem: Problem) -> None:
+    if problem.extractor == "permuted":
         raise LongwayError(
             "plan does not take --extractor permuted, which counts the intended map more than "
             "once. Use disentangled."
@@ -119,14 +120,14 @@ def refuse_permuted(question: Question) -> None:
 
 
 def make_plan(
-    question: Question, clock: Clock, price: annotating.Price, budget: float | None = None
+    problem: Problem, clock: Clock, price: annotating.Price, budget: float | None = None
 ) -> tuple[Plan, list[Unit]]:
-    refuse_permuted(question)
+    refuse_permuted(problem)
     allowance = None if budget is None else _amount(budget, "the budget", zero=True)
     choice, space = annotating.Choice(price), None
     remaining = stopped = None
     try:
-        space = question.space(clock)
+        space = optima_of(problem, clock)
         with clock.share(1 if allowance is None else 0.5):
             annotating.choose(space, choice)
         if allowance is not None and (
@@ -145,14 +146,14 @@ def make_plan(
             choice.units, choice.sufficient, choice.optimal = [], False, False
         remaining = 1 if choice.sufficient and price.total else None
     result = Plan(
-        annotate=[naming.unit_named(space, unit) for unit in choice.units] if space else [],
+        annotate=[space.unit_named(unit) for unit in choice.units] if space else [],
         cost=_plain(choice.cost(choice.units)),
         optimal=choice.optimal,
         complete=remaining == 1,
         remaining=remaining,
         lower_bound=_plain(choice.lower_bound),
-        support="given" if question.given else "assumed",
-        assumptions=question.assumptions(),
+        support="assumed" if problem.assumed else "given",
+        assumptions=assumptions_of(problem),
         stopped=stopped,
     )
     return result, choice.units

@@ -11,8 +11,7 @@ import numpy as np
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Input, Value, show
-from longway.shortcuts.optima.permuted import Reordered
-from longway.shortcuts.problem.problem import Joint, Moves, Problem, Space, Unit
+from longway.shortcuts.problem.problem import Joint, Moves, Problem, Reordered, Unit
 from longway.tables import cells
 from longway.tables.rows import spell
 from longway.text import Readable, grid
@@ -87,11 +86,6 @@ def _also_elsewhere(problem: Problem, encoder: int) -> bool:
 
 def joint_values(problem: Problem, encoder: int, joint: Joint) -> tuple[Value, ...]:
     return tuple(d.values[p] for d, p in zip(problem.encoders[encoder].domains, joint, strict=True))
-
-
-def unit_named(space: Space, unit: Unit) -> dict[str, Value]:
-    names = output_names(space.problem, unit.encoder, space.input_showing(unit))
-    return dict(zip(names, joint_values(space.problem, *unit), strict=True))
 
 
 def shortcut_named(problem: Problem, moves: Moves) -> Shortcut:

@@ -1,27 +1,23 @@
-"""From what the user passes to a `Problem`, and the assumptions that come with it."""
+"""From what the user passes to a `Problem`. Nothing else builds one."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from dataclasses import replace
+from typing import TypedDict, get_args
 
-from longway.errors import LongwayError, listing, suggest
+import numpy as np
+
+from longway.errors import LongwayError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.optima.factored import Factored
-from longway.shortcuts.optima.permuted import Permuted
-from longway.shortcuts.optima.rowwise import OverlapError, Rowwise
-from longway.shortcuts.problem.clock import Clock
-from longway.shortcuts.problem.problem import Problem, Space
+from longway.shortcuts.problem.problem import Extractor, Problem
 from longway.shortcuts.problem.support import Contradictions, Support, distinct, read_data
 from longway.tables.annotations import Annotation, Pin, parse_pins
+from longway.tables.consistency import consistent
 from longway.tables.opening import TableLike, open_table
 from longway.tables.rows import read_values
-
-Extractor = Literal["declared", "disentangled", "entangled", "permuted"]
 
 
 class Options(TypedDict, total=False):
@@ -43,84 +39,6 @@ class Options(TypedDict, total=False):
     """Whether rows that contradict the rules are an error (`refuse`), or left out (`drop`)."""
 
 
-@dataclass(frozen=True)
-class Question:
-    problem: Problem
-    extractor: Extractor = "declared"
-
-    def space(self, clock: Clock) -> Space:
-        problem = self.problem
-        if self.extractor == "permuted":
-            return Permuted(problem, clock)
-        if len(problem.supports) == len(problem.encoders) == len(problem.encoders[0].inputs) == 1:
-            with contextlib.suppress(OverlapError):
-                return Rowwise(problem, clock)
-        return Factored(problem, clock)
-
-    @property
-    def given(self) -> bool:
-        return all(support.given for support in self.problem.supports)
-
-    @property
-    def deterministic(self) -> bool:
-        return all(support.knowledge.deterministic for support in self.problem.supports)
-
-    def assumptions(self) -> tuple[str, ...]:
-        """What a result rests on, in plain words."""
-        found = [self._encoders(), self._support()]
-        if left_out := sum(support.left_out for support in self.problem.supports):
-            found.append(f"Left out: {left_out:,} row(s) that contradict the rules.")
-        if self.problem.pins or self.problem.annotated_rows is not None:
-            found.append("Annotations: every input that shows an annotated value gets it right.")
-        if self.problem.reconstruction:
-            found.append(
-                "Reconstruction: different rows get different concepts, whatever their style."
-            )
-        if not self.deterministic:
-            found.append(
-                "Some vectors admit several labels. The maps counted are those that satisfy the "
-                "rules, and optima that are not maps may exist too."
-            )
-        return tuple(found)
-
-    def _encoders(self) -> str:
-        if self.extractor != "declared":
-            return (
-                "Encoders: "
-                + {
-                    "disentangled": "one for each concept, none shared.",
-                    "entangled": "one that sees the whole row.",
-                    "permuted": "one for each concept, in any order among equal domains.",
-                }[self.extractor]
-            )
-        knowledge = self.problem.knowledge
-        described = []
-        for encoder in knowledge.encoders:
-            inputs = listing([item.name for item in encoder.inputs], 4)
-            described.append(
-                f"{encoder.name} (shared by {inputs})" if encoder.inputs[1:] else inputs
-            )
-        text = f"Encoders: {listing(described, 6)}."
-        if "inputs" not in knowledge.tables and len(knowledge.concept_slots) > 1:
-            text += (
-                " With no [inputs], each concept is taken to have an input of its own. That is "
-                "optimistic: an input that shows several concepts allows more shortcuts."
-            )
-        return text
-
-    def _support(self) -> str:
-        supports = self.problem.supports
-        if self.given:
-            rows = sum(len(support.rows) for support in supports if support.rows is not None)
-            return f"Support: given, {rows:,} distinct row(s)."
-        fits = any(support.observed is not None for support in supports)
-        which = "fits a label of the table" if fits else "admits a label"
-        return (
-            f"Support: assumed, every vector that {which}. "
-            "That is optimistic: data with fewer combinations may allow shortcuts. Give --support."
-        )
-
-
 def as_list(names: str | Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
@@ -138,35 +56,38 @@ def opened(knowledge: Knowledge, options: Options) -> Options:
     return result
 
 
-def pose(task: Task, options: Options) -> Question:
+def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
+    """The problem that `options` describe.
+
+    Args:
+        training: the training rows of a run, which stand for `data`: they are read already.
+    """
     whole = as_knowledge(task)
     options = opened(whole, options)
     without = as_list(options.get("without"))
     knowledge = whole.without(*without) if without else whole
-    extractor, choices = options.get("extractor", "declared"), get_args(Extractor)
-    if extractor not in choices:
+    extractor = options.get("extractor", "declared")
+    if extractor not in (choices := get_args(Extractor)):
         raise LongwayError(f"there is no extractor {extractor!r}. {suggest(extractor, choices)}")
     contradictions = options.get("contradictions", "refuse")
     pins = parse_pins(knowledge, options.get("annotated") or ())
-    support = Support(knowledge)
     knowledge.require_models()
-    if (data := options.get("data")) is not None:
+    if training is not None:
+        training = training[consistent(knowledge, training)]
+    elif (data := options.get("data")) is not None:
         training = read_data(knowledge, open_table(knowledge, data), contradictions)
-        support = Support.of_data(knowledge, training)
-        pins += annotated_inputs(knowledge, training)
-    if isinstance(source := options.get("support"), Support):
-        support = source
-    elif source is not None:
-        support = Support.read(knowledge, open_table(knowledge, source), contradictions)
+    if training is not None:
+        pins += _annotated_inputs(knowledge, training)
+    support = options.get("support")
+    if support is None:
+        support = Support(knowledge) if training is None else Support.of_data(knowledge, training)
+    elif not isinstance(support, Support):
+        support = Support.read(knowledge, open_table(knowledge, support), contradictions)
     rows, slots = _annotated_rows(knowledge, options)
-    architecture = "disentangled" if extractor == "permuted" else extractor
-    problem = Problem(
-        [support], architecture, pins, rows, slots, options.get("reconstruction", False)
-    )
-    return Question(problem, extractor)
+    return Problem([support], extractor, pins, rows, slots, options.get("reconstruction", False))
 
 
-def annotated_inputs(knowledge: Knowledge, rows: Rows) -> list[Pin]:
+def _annotated_inputs(knowledge: Knowledge, rows: Rows) -> list[Pin]:
     """A pin for each joint value that is annotated, in full, on some input of `rows`."""
     return [
         tuple(zip(item.slots, joint, strict=True))
@@ -196,3 +117,33 @@ def _annotated_rows(knowledge: Knowledge, options: Options) -> tuple[Rows | None
     )
     pins = parse_pins(knowledge, [{name.strip(): None} for name in names])
     return distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.concept_slots
+
+
+def joined(problems: Sequence[Problem]) -> Problem:
+    """One problem about all tasks of a stream. Those with the same rules pool their rows."""
+    pools: dict[tuple[str, bool, bool], list[Support]] = {}
+    for support in (problem.supports[0] for problem in problems):
+        key = repr(support.knowledge.tables), support.assumed, support.labelled
+        pools.setdefault(key, []).append(support)
+    supports = [_pooled(pool) for pool in pools.values()]
+    first = problems[0]
+    if supports[1:] and (first.reconstruction or first.extractor == "entangled"):
+        raise LongwayError(
+            "where the rules change, --stream takes neither entangled nor --reconstruction."
+        )
+    pins = dict.fromkeys(pin for problem in problems for pin in problem.pins)
+    return replace(first, supports=supports, pins=list(pins))
+
+
+def _pooled(pool: Sequence[Support]) -> Support:
+    knowledge, left_out = pool[0].knowledge, sum(support.left_out for support in pool)
+    if not pool[0].assumed:
+        return Support.of_rows(
+            knowledge, np.concatenate([s.rows for s in pool if s.rows is not None]), left_out
+        )
+    observed = [support.observed for support in pool if support.observed is not None]
+    return (
+        Support.of_data(knowledge, np.concatenate(observed))
+        if len(observed) == len(pool)
+        else Support(knowledge)
+    )

@@ -1,26 +1,25 @@
-"""What an audit is asked: the maps that are possible, and what an optimum must do."""
+"""`Problem`: the one description of what is audited."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows
-from longway.knowledge.extractors import Architecture, encoders_of
+from longway.knowledge.extractors import encoders_of
 from longway.knowledge.variables import Encoder, Input
-from longway.shortcuts.optima.counts import Count
-from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.support import Support
 from longway.tables.annotations import Pin
 
+Extractor = Literal["declared", "disentangled", "entangled", "permuted"]
+"""Which maps from true to predicted concepts are possible."""
 Joint = tuple[int, ...]
 """A position for each slot that an input shows."""
 
@@ -34,8 +33,12 @@ class Unit(NamedTuple):
 
 Moves = dict[Unit, Joint]
 """A map, as the units that it changes."""
-Confusions = dict[tuple[int, int, int], set[int]]
-"""For an encoder, one of its outputs and a true position: all that optima predict for it."""
+
+
+class Reordered(Moves):
+    """A map, after which the concept in each slot of `sources` is taken from another."""
+
+    sources: Mapping[int, int]
 
 
 class Breach(NamedTuple):
@@ -49,9 +52,14 @@ class Breach(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """The maps that are possible, and what an optimum must do.
+
+    Audits, plans, streams and runs all get theirs from `pose`, so that none drops a fact.
+    """
+
     supports: Sequence[Support]
     """One, or for a stream one per task. All have the same concepts."""
-    architecture: Architecture = "declared"
+    extractor: Extractor = "declared"
     pins: Sequence[Pin] = ()
     annotated_rows: Rows | None = None
     annotated_slots: Sequence[int] = ()
@@ -64,14 +72,24 @@ class Problem:
     def knowledge(self) -> Knowledge:
         return self.supports[0].knowledge
 
+    @property
+    def assumed(self) -> bool:
+        """Whether any support is assumed, and not known."""
+        return any(support.assumed for support in self.supports)
+
+    @property
+    def deterministic(self) -> bool:
+        return all(support.knowledge.deterministic for support in self.supports)
+
     @cached_property
     def encoders(self) -> list[Encoder]:
-        encoders = encoders_of(self.knowledge, self.architecture)
-        if self.architecture == "entangled":  # it maps whole rows, and those include the givens
+        if self.extractor == "permuted":
+            return encoders_of(self.knowledge, "disentangled")
+        if self.extractor == "entangled":  # it maps whole rows, and those include the givens
             slots = self.knowledge.concept_slots + self.knowledge.given_slots
             domains = tuple(self.knowledge.slots[slot].domain for slot in slots)
             return [Encoder("all", (Input("all", slots),), domains)]
-        return encoders
+        return encoders_of(self.knowledge, self.extractor)
 
     @cached_property
     def shown_by(self) -> dict[int, tuple[int, Input]]:
@@ -98,45 +116,3 @@ class Problem:
 
     def joints(self, encoder: int) -> Iterator[Joint]:
         return itertools.product(*(range(len(d)) for d in self.encoders[encoder].domains))
-
-
-class Space(ABC):
-    """The optima of a problem. Every search may raise `OutOfTimeError` or `LimitError`."""
-
-    def __init__(self, problem: Problem, clock: Clock) -> None:
-        self.problem, self.clock = problem, clock
-        self.at_least = 1
-        """A lower bound on the count, which searches raise as they go."""
-
-    @abstractmethod
-    def seen(self, encoder: int) -> int:
-        """How many of an encoder's joint values occur."""
-
-    @abstractmethod
-    def unseen(self, encoder: int) -> Iterator[Joint]:
-        """The joint values that do not occur."""
-
-    @abstractmethod
-    def shortcuts(self) -> Iterator[Moves]:
-        """Every optimum that changes a row, lazily."""
-
-    @abstractmethod
-    def confusions(self) -> Confusions: ...
-
-    @abstractmethod
-    def count(self, pinned: Collection[Unit] = ()) -> Count:
-        """The number of optima that leave `pinned` unchanged."""
-
-    @abstractmethod
-    def breach(self, moves: Moves) -> Breach | None:
-        """None if the map is an optimum."""
-
-    def at_most(self) -> Count:
-        """An upper bound on the count, found without search."""
-        encoders = range(len(self.problem.encoders))
-        return Count.product(
-            Count.power(self.problem.image_size(e), self.seen(e)) for e in encoders
-        )
-
-    def input_showing(self, unit: Unit) -> Input:
-        return self.problem.encoders[unit.encoder].inputs[0]

@@ -38,7 +38,7 @@ class Support:
 
     knowledge: Knowledge
     rows: Rows | None = None
-    """The rows that were given. With None, the support is assumed."""
+    """The vectors that are known to occur. With None, the support is assumed."""
     labelled: bool = False
     """Whether `rows` came with labels. If not, each has every label that it admits."""
     observed: Rows | None = None
@@ -77,8 +77,8 @@ class Support:
         return cls(knowledge, observed=distinct(observed)[:most])
 
     @property
-    def given(self) -> bool:
-        return self.rows is not None
+    def assumed(self) -> bool:
+        return self.rows is None
 
     @cached_property
     def gaps(self) -> frozenset[int]:
@@ -93,7 +93,7 @@ class Support:
         return models.with_unknown(self.gaps.intersection(models.variables))
 
     def pairs(self, models: Diagram, rows: Rows | None = None) -> Rows:
-        """Given rows, each with the labels that it must keep among those in `models`."""
+        """The known rows, each with the labels that it must keep among those in `models`."""
         rows = self.rows if rows is None else rows
         assert rows is not None
         labels = set(self.knowledge.label_slots).intersection(models.variables)

@@ -143,10 +143,10 @@ def row_tables(
         rows = support.listed(
             unknowns.source_slots(target.slots).union(target.context), _ROWS_PER_PART
         )
-        if rows is None or (not support.given and (total := total + len(rows)) > _ROWS_IN_ALL):
+        if rows is None or (support.assumed and (total := total + len(rows)) > _ROWS_IN_ALL):
             return None
         tables.append(
-            RowTable(support, target, support.pairs(models) if support.given else rows, unknowns)
+            RowTable(support, target, rows if support.assumed else support.pairs(models), unknowns)
         )
     return tables
 

@@ -25,7 +25,7 @@ from longway.training.fitting import schedule
 from longway.training.runs import stream_data
 from longway.training.scoring.evaluation import Evaluation
 from longway.training.scoring.evaluation import evaluate
-from longway.training.scoring.findings import question_for
+from longway.training.scoring.findings import training_problem
 from longway.training.fitting.objective import Networks
 from longway.training.fitting.preparing import new_record
 from longway.training.runs.record import Record
@@ -74,7 +74,7 @@ def train_stream(
         schedule.check_device(chosen.device)
         formats, backbone = dict(record.inputs) if record else {}, settings.get("backbone")
         reader = InputReader(formats, chosen.image_size, backbone, chosen.device, progress)
-        tasks = stream_data.read_tasks(base, data, rules, reader)
+        tasks = stream_data.read_stream(base, data, rules, reader)
         first = next(iter(tasks.values()))
         record = record or new_record(first, chosen, encoders, None)
         stream = Stream(base, chosen, first.shapes, Networks(encoders), record)
@@ -144,8 +144,8 @@ def _conclude(stream: Stream, latest: Examples, support: Support | None, scored:
     def evaluation() -> Evaluation:
         knowledge, parts = model.knowledge, (scored[name] for name in stream.account.tasks)
         usable = (p for p in parts if p.knowledge.given.keys() >= knowledge.given.keys())
-        question = question_for(latest, support, stream.settings.extractor)
-        found = evaluate(model, Examples.joined([p.under(knowledge) for p in usable]), question)
+        problem = training_problem(latest, support, stream.settings.extractor)
+        found = evaluate(model, Examples.joined([p.under(knowledge) for p in usable]), problem)
         note = "This is the latest task alone. For the whole stream: longway audit --stream."
         found.verdict.assumptions.append(note)
         return found

@@ -22,10 +22,9 @@ from longway.nn.model import Model
 from longway.nn.predictors.predictor import DeepProbLog
 from longway.progress import Progress, silent
 from longway.settings import Settings, StreamSettings
-from longway.shortcuts.problem.posing import Question
+from longway.shortcuts import Problem, pose
 from longway.knowledge.task import Task
 from longway.knowledge.task import as_knowledge
-from longway.shortcuts.problem.problem import Problem
 from longway.shortcuts.problem.support import Support
 from longway.knowledge.alignment import with_inputs_of
 from longway.tables.reader import Table
@@ -221,10 +220,8 @@ class Run(Readable):
         if not examples.splits.any() and examples.fingerprint() not in self.record.fingerprint:
             examples = replace(examples, splits=np.full(len(examples), 2, np.int8))
         architecture = self.settings.extractor
-        question = Question(
-            Problem([self._support or Support(self.knowledge)], architecture), architecture
-        )
-        return evaluate(self.model, examples, question, self.evaluation.verdict)
+        problem = pose(self.knowledge, {"support": self._support, "extractor": architecture})
+        return evaluate(self.model, examples, problem, self.evaluation.verdict)
 
     def readings(self, table: Table) -> tuple[Rows, NDArray[np.float32]]:
         """For `plan(readings=...)`: each row's predicted positions, and their confidence."""

@@ -39,7 +39,7 @@ Rules = Mapping[str, Task] | None
 ELSEWHERE = "choose another folder, or pass --overwrite"
 
 
-def read_tasks(base: Knowledge, data: Data, rules: Rules, reader: InputReader) -> Tasks:
+def read_stream(base: Knowledge, data: Data, rules: Rules, reader: InputReader) -> Tasks:
     """Each task's rows, read under its own rules."""
     if isinstance(data, str | os.PathLike):
         table = open_table(base, data)

@@ -21,7 +21,7 @@ from longway.tables.opening import TableLike
 from longway.training.runs import folder as stored
 from longway.training.fitting import schedule
 from longway.training.scoring.evaluation import evaluate
-from longway.training.scoring.findings import question_for
+from longway.training.scoring.findings import training_problem
 from longway.training.fitting.objective import Networks
 from longway.training.fitting.preparing import new_record
 from longway.training.fitting.preparing import prepare
@@ -91,7 +91,7 @@ def train(
             model,
             record,
             given,
-            lambda: evaluate(model, examples, question_for(examples, given, chosen.extractor)),
+            lambda: evaluate(model, examples, training_problem(examples, given, chosen.extractor)),
         )
         if folder is not None:
             run.finish(folder)

@@ -9,7 +9,7 @@ from longway import metrics
 from longway.data.examples import SPLITS, Examples
 from longway.knowledge.variables import show
 from longway.nn.model import Model
-from longway.shortcuts.problem.posing import Question
+from longway.shortcuts import Problem
 from longway.training.scoring.findings import LearntMap, Verdict, learnt_map, verdict_of
 from longway.training.scoring.gallery import Shelf, gallery
 from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
@@ -68,7 +68,7 @@ def confusions(examples: Examples, predictions: Predictions) -> list[Confusion]:
 
 
 def evaluate(
-    model: Model, examples: Examples, question: Question, verdict: Verdict | None = None
+    model: Model, examples: Examples, problem: Problem, verdict: Verdict | None = None
 ) -> Evaluation:
     """The details are of the test rows, or else the validation rows, or else the training rows."""
     splits = scored_splits(examples)
@@ -81,6 +81,6 @@ def evaluate(
         metrics={name: scores(splits[name], predicted[name]) for name in splits},
         confusions=confusions(splits[last], predicted[last]),
         gallery=gallery(splits[last], predicted[last]),
-        learnt=learnt_map(question, splits[last], predicted[last]),
-        verdict=verdict or verdict_of(question),
+        learnt=learnt_map(problem, splits[last], predicted[last]),
+        verdict=verdict or verdict_of(problem),
     )

@@ -1,0 +1,66 @@
+"""The map that a trained model has learnt, and whether it is one of the audit's optima."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.shortcuts.audits.evidence import MapCheck, check_map
+from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.problem import naming
+from longway.shortcuts.problem.clock import STOPS, Clock
+from longway.shortcuts.problem.problem import Joint, Problem, Unit
+from longway.shortcuts.problem.support import Support
+from longway.tables.consistency import consistent
+from longway.tables.rows import spell
+
+
+class Vote(NamedTuple):
+    """The most common prediction for one true value."""
+
+    true: str
+    predicted: str
+    share: float
+    inputs: int
+
+
+class MajorityMap:
+    """Sends each true value to its most common prediction, over the inputs whose truth is known."""
+
+    def __init__(self, problem: Problem, truth: Rows, predicted: Rows) -> None:
+        self._problem, self._truth = problem, truth
+        tallies: dict[Unit, Counter[Joint]] = defaultdict(Counter)
+        for index, encoder in enumerate(problem.encoders):
+            for item in encoder.inputs:
+                known = (truth[:, item.slots] != UNKNOWN).all(axis=1)
+                true_joints = truth[known][:, item.slots].tolist()
+                images = predicted[known][:, item.slots].tolist()
+                for true, image in zip(true_joints, images, strict=True):
+                    tallies[Unit(index, tuple(true))][tuple(image)] += 1
+        self.votes: list[Vote] = []
+        self.moves: dict[Unit, Joint] = {}
+        for unit, tally in sorted(tallies.items()):
+            image, count = tally.most_common(1)[0]
+            names = self._spell(unit.encoder, unit.joint), self._spell(unit.encoder, image)
+            self.votes.append(Vote(*names, count / tally.total(), tally.total()))
+            if image != unit.joint:
+                self.moves[unit] = image
+
+    def _spell(self, encoder: int, joint: Joint) -> str:
+        names = naming.output_names(self._problem, encoder)
+        values = naming.joint_values(self._problem, encoder, joint)
+        return spell(dict(zip(names, values, strict=True)), 24)
+
+    def check(self, seconds: float) -> tuple[MapCheck | None, str]:
+        """Whether the labels alone allow this map (None if undecided), and on which rows."""
+        problem, where = replace(self._problem, pins=()), "the support"
+        knowledge = problem.knowledge
+        rows = self._truth[(self._truth[:, knowledge.concept_slots] != UNKNOWN).all(axis=1)]
+        if problem.assumed and (allowed := consistent(knowledge, rows)).any():
+            where = "the combinations whose truth is known here"
+            problem = replace(problem, supports=[Support.of_rows(knowledge, rows[allowed])])
+        shortcut = naming.shortcut_named(problem, self.moves)
+        try:
+            return check_map(optima_of(problem, Clock(seconds)), shortcut), where
+        except STOPS:
+            return None, where
