@@ -1,7 +1,5 @@
 """The paper's Table 1 for the user's task: the optima under each mitigation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Unpack
 

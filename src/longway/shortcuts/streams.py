@@ -1,7 +1,5 @@
 """The audit of a stream of tasks, and the task in which each annotation is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -5,8 +5,6 @@ All operations are total: x // 0 and x % 0 are 0. The rule language adds the con
 which a rule is defined.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar

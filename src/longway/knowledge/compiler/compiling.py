@@ -4,8 +4,6 @@ The variables are fixed one at a time. A node is what is left of the condition, 
 as soon as their remainders simplify to the same term.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from longway.errors import LimitError

@@ -1,7 +1,5 @@
 """Finding the rules that contradict each other."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable, Sequence

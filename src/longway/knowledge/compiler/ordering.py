@@ -1,7 +1,5 @@
 """Orders of the variables. A diagram's size can be linear in one and exponential in another."""
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Rebuilding terms: with one variable fixed, or with the variables at other levels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from longway.knowledge.compiler.algebra import Algebra

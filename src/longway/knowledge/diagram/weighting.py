@@ -1,7 +1,5 @@
 """Z(c), the number of labels that a concept vector admits, as factors on a diagram's edges."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Reading DIMACS CNF files as tasks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

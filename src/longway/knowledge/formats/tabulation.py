@@ -1,7 +1,5 @@
 """Turning a plain Python function into rules that look its results up."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import math

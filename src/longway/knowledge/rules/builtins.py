@@ -1,7 +1,5 @@
 """The functions of the rule language."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 

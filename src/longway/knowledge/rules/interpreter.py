@@ -1,7 +1,5 @@
 """The meaning of the rule language: from a rule's syntax tree to one condition."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import unicodedata

@@ -1,7 +1,5 @@
 """Parsing a rule, checking that it stays within the language, and pointing at a place in it."""
 
-from __future__ import annotations
-
 import ast
 import warnings
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The audit: do these rules and this data admit reasoning shortcuts?"""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence

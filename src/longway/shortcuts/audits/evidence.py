@@ -1,7 +1,5 @@
 """Questions about single maps: is this one an optimum, and does any do harm under other rules?"""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The optima where each encoder has its own map, as the solutions of a constraint problem."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """The optima among pairs of a disentangled map and a reordering of concepts with equal domains."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The optima of one encoder that sees the whole row. Rows are then independent: closed forms."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """What every family of maps can say about the optima of a problem."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 

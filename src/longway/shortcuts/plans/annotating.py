@@ -1,7 +1,5 @@
 """Choosing the units to annotate."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Two fixes other than annotation: collecting new combinations, and adding rules."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The plan: the cheapest annotations that leave only the intended map."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace

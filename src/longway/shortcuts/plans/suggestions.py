@@ -1,7 +1,5 @@
 """Which rows of a data table to look at, to find an input that shows a planned value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

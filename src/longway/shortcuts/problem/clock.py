@@ -1,7 +1,5 @@
 """Time limits for searches."""
 
-from __future__ import annotations
-
 import math
 import sys
 import time

@@ -1,7 +1,5 @@
 """Between the positions that searches use and the names that users wrote."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

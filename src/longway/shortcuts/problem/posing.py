@@ -1,7 +1,5 @@
 """From what the user passes to a `Problem`. Nothing else builds one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypedDict, get_args

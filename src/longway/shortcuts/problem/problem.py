@@ -1,7 +1,5 @@
 """`Problem`: the one description of what is audited."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence

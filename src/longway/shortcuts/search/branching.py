@@ -1,7 +1,5 @@
 """Counting optima by branching with the solver, where the constraints are too many to list."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 
 from longway.errors import LimitError

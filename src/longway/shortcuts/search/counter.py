@@ -1,7 +1,5 @@
 """Counting the solutions of listed constraints: propagate, split into components, cache."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math

@@ -4,8 +4,6 @@ The support and the rules are diagrams in one order. Walking both at once, the f
 values and the second with predicted ones, visits every row in a few pairs of nodes.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The cheapest choice that satisfies some clauses, with a proof, by MaxSAT."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """What a map must satisfy, where the support can be listed row by row."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Finding optima with a SAT solver. A row joins the formula only once a candidate breaks it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 

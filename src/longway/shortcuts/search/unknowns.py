@@ -1,7 +1,5 @@
 """A map as variables: one for each output of each encoder at each joint value that is seen."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
