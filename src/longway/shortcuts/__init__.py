@@ -1,12 +1,16 @@
 """Counting reasoning shortcuts, showing them, and finding the cheapest fix. No torch."""
 
 # The names that are not in `__all__` are for the rest of longway, which imports no room of this.
-from longway.shortcuts.audits.auditing import Audit, ValueStatus, audit
+from longway.shortcuts.audits.auditing import audit
 from longway.shortcuts.audits.auditing import audit_problem as audit_problem
-from longway.shortcuts.audits.evidence import MapCheck, Transfer
 from longway.shortcuts.audits.learnt import MajorityMap as MajorityMap
+from longway.shortcuts.audits.map_check import MapCheck
+from longway.shortcuts.audits.result import Audit, ValueStatus
+from longway.shortcuts.audits.transfer import Transfer
 from longway.shortcuts.comparing import Comparison, compare
-from longway.shortcuts.plans.fixes import Fix, plan_collection, plan_rules
+from longway.shortcuts.plans.adding_rules import plan_rules
+from longway.shortcuts.plans.collecting import plan_collection
+from longway.shortcuts.plans.fixes import Fix
 from longway.shortcuts.plans.planning import Plan, plan
 from longway.shortcuts.problem.clock import Clock as Clock
 from longway.shortcuts.problem.naming import Shortcut

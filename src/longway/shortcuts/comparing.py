@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.audits.auditing import Audit, audit_problem
+from longway.shortcuts.audits.auditing import audit_problem
+from longway.shortcuts.audits.result import Audit
 from longway.shortcuts.plans.planning import make_plan, pricing
 from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 from longway.errors import LongwayError
 from longway.knowledge.alignment import rules_by_task
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.audits.auditing import Audit, audit_problem
+from longway.shortcuts.audits.auditing import audit_problem
+from longway.shortcuts.audits.result import Audit
 from longway.shortcuts.plans.planning import Plan, make_plan, pricing
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
 from longway.shortcuts.problem.posing import Options, joined, opened, pose

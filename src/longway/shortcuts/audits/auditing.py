@@ -1,170 +1,23 @@
 """The audit: do these rules and this data admit reasoning shortcuts?"""
 
 import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Unpack
 
-from longway import integers
-from longway.errors import listing
-from longway.knowledge.alignment import aligned
-from longway.knowledge.task import Task, as_knowledge
-from longway.knowledge.variables import Value, show
-from longway.shortcuts.audits import evidence
+from longway.knowledge.task import Task
+from longway.knowledge.variables import Value
+from longway.shortcuts.audits.result import Audit, ValueStatus
 from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.optima.space import Space
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.assumptions import assumptions_of
 from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
-from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.posing import Options, pose
-from longway.shortcuts.problem.problem import Extractor, Moves, Problem, Unit
-from longway.tables.rows import spell
-from longway.text import Readable, section, wrapped
+from longway.shortcuts.problem.problem import Moves, Problem, Unit
 
 _EXAMPLES, _CANDIDATES = 3, 12
 _MOST_UNSEEN = 1000
-_MOST_LINES = 24
-
-
-@dataclass(frozen=True)
-class ValueStatus:
-    """What the optima make of one value of a concept, or of a type whose encoder is shared."""
-
-    name: str
-    value: Value
-    status: Literal["pinned", "confusable", "unseen"]
-    confused_with: tuple[Value, ...] = ()
-
-
-@dataclass(frozen=True, repr=False)
-class Audit(Readable):
-    """The result of `audit`. docs/audit.md says what is counted."""
-
-    optima: int | None
-    """The intended map included. None if not computed, or above 10^5 digits."""
-    log10_optima: float | None
-    exact: bool
-    lower_bound: int | None
-    upper_bound: int | None
-    """The bounds are given when the count is not exact. None is above 10^5 digits."""
-    shortcut_free: bool | None
-    """Under `assumptions`. None when undecided."""
-    support: Literal["given", "assumed"]
-    extractor: Extractor
-    encoders: tuple[Mapping[str, Any], ...]
-    unseen: tuple[Mapping[str, Value], ...]
-    """Joint values that no row shows: the first 1,000 of `unseen_count`."""
-    unseen_count: int
-    examples: tuple[Shortcut, ...]
-    values: tuple[ValueStatus, ...]
-    """Empty if the search for them was stopped."""
-    assumptions: tuple[str, ...]
-    left_out: int
-    """The support rows that contradict the rules."""
-    left_out_examples: tuple[str, ...]
-    stopped: str | None
-    """Why the search ended early, if it did."""
-    question: Problem = field(compare=False)
-    """What was audited."""
-
-    @property
-    def passes(self) -> bool:
-        """What `--strict` asks: proved shortcut-free, with no value unseen."""
-        return bool(self.shortcut_free) and not self.unseen_count
-
-    def shortcuts(self) -> Iterator[Shortcut]:
-        """Every shortcut, lazily and with no time limit."""
-        moves = optima_of(self.question, Clock(None)).shortcuts()
-        return (naming.shortcut_named(self.question, found) for found in moves)
-
-    def check_map(self, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> evidence.MapCheck:
-        """Whether a map, such as `{"digit": {0: 5, 6: 1}}`, is an optimum. Other values stay."""
-        return evidence.check_map(optima_of(self.question, Clock(None)), maps)
-
-    def transfer(
-        self, other: Task, *, time_limit: float | None = DEFAULT_SECONDS
-    ) -> evidence.Transfer:
-        """Whether some shortcut gives a wrong label under other rules on the same concepts."""
-        rules = aligned(self.question.knowledge, as_knowledge(other))
-        rules.require_models()
-        try:
-            return evidence.transfer(optima_of(self.question, Clock(time_limit)), rules)
-        except STOPS:
-            return evidence.Transfer(rules.source, harmful=None)
-
-    def to_json(self) -> dict[str, Any]:
-        """Plain data. Counts are decimal strings."""
-        result = {key: value for key, value in vars(self).items() if key != "question"}
-        for key in ("optima", "lower_bound", "upper_bound", "unseen_count"):
-            result[key] = None if result[key] is None else integers.digits(result[key])
-        return result | {
-            "log10_optima": None if self.log10_optima == math.inf else self.log10_optima,
-            "examples": [example.to_json() for example in self.examples],
-            "values": [dict(vars(status)) for status in self.values],
-        }
-
-    @property
-    def count(self) -> str:
-        """The number of optima, or its bounds, for people."""
-        if self.log10_optima is not None:
-            return str(Count(self.log10_optima, self.optima))
-        upper = (
-            "" if self.upper_bound is None else f" and at most {integers.brief(self.upper_bound)}"
-        )
-        return f"at least {integers.brief(self.lower_bound or 1)}{upper}"
-
-    @property
-    def verdict(self) -> str:
-        """One sentence."""
-        count = f"{self.count} {'optimum' if self.optima == 1 else 'optima'}"
-        if self.shortcut_free is None:
-            cause = self.stopped or "no map is a shortcut, but some vectors admit several labels"
-            return f"Undecided ({cause}): {count}."
-        if not self.shortcut_free:
-            bound = "" if self.exact else f" (a bound: {self.stopped})"
-            return f"Shortcuts exist: {count}, the intended map included{bound}."
-        scope = " on the values seen" if self.unseen_count else ""
-        if self.support == "assumed":
-            premise = "if the data has every assumed combination"
-            return f"Conditional: no shortcut{scope} {premise} ({count})."
-        return f"Shortcut-free{scope}: {count}."
-
-    def __str__(self) -> str:
-        unseen = [spell(unit, 24) for unit in self.unseen[:10]]
-        more = (
-            f" and {integers.brief(self.unseen_count - 10)} more" if self.unseen_count > 10 else ""
-        )
-        lines = [
-            *wrapped([self.verdict]),
-            *section("Assumptions", wrapped(self.assumptions)),
-            *section("Rows left out", self.left_out_examples[:5]),
-            *section(
-                "Never seen, so never taught", wrapped(["; ".join(unseen) + more] if unseen else [])
-            ),
-        ]
-        for number, example in enumerate(self.examples, 1):
-            lines += section(f"Shortcut {number}", [str(example)])
-        statuses = wrapped(_describe(self.values)) if self.examples else []
-        return "\n".join(lines + section("Values", statuses))
-
-
-def _describe(statuses: Sequence[ValueStatus]) -> list[str]:
-    lines = []
-    for name, group in itertools.groupby(statuses, lambda status: status.name):
-        members = list(group)
-        if pinned := [show(status.value) for status in members if status.status == "pinned"]:
-            lines.append(f"{name}: {listing(pinned)} pinned")
-        for status in members:
-            if status.confused_with:
-                others = listing([show(value) for value in status.confused_with])
-                lines.append(f"{name}: {show(status.value)} can be read as {others}")
-    hidden = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"... and {hidden:,} more lines, which --json gives"] * (
-        hidden > 0
-    )
 
 
 def audit(

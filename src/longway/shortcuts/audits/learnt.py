@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.shortcuts.audits.evidence import MapCheck, check_map
+from longway.shortcuts.audits.map_check import MapCheck, check_map
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import STOPS, Clock

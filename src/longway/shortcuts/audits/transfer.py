@@ -1,7 +1,7 @@
-"""Questions about single maps: is this one an optimum, and does any do harm under other rules?"""
+"""Whether some shortcut gives a wrong label under another task's rules."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler.compiling import compile_in_order
 from longway.knowledge.diagram import UNKNOWN
-from longway.knowledge.variables import Value
+from longway.shortcuts.audits.map_check import Named
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
 from longway.shortcuts.optima.space import Space
@@ -22,47 +22,8 @@ from longway.tables.rows import named, spell
 from longway.text import Readable, section
 
 _CASES = 3
-Named = Mapping[str, Value]
 Case = tuple[Moves, dict[int, int]]
 """A map, and a model of the other task that it gets wrong, by that task's slots."""
-
-
-@dataclass(frozen=True, repr=False)
-class MapCheck(Readable):
-    """Whether a map is an optimum and, if it is not, a row that breaks it."""
-
-    optimum: bool
-    reason: str | None = None
-    """`label`, `annotation` or `reconstruction`."""
-    row: Named | None = None
-    predicted: Named | None = None
-    other_row: Named | None = None
-    """Under reconstruction, a row with the same prediction."""
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def __str__(self) -> str:
-        if self.row is None or self.predicted is None:
-            return "The map is an optimum."
-        cause = {
-            "label": "which the rules do not allow for that row",
-            "annotation": "against an annotation",
-            "reconstruction": f"and so is {spell(self.other_row or {})}",
-        }[str(self.reason)]
-        reading = f"{spell(self.row)} is read as {spell(self.predicted)}"
-        return f"The map is not an optimum: {reading}, {cause}."
-
-
-def check_map(space: Space, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> MapCheck:
-    knowledge, moves = space.problem.knowledge, naming.moves_of(space.problem, maps)
-    if (breach := space.breach(moves)) is None:
-        return MapCheck(optimum=True)
-    image = naming.predicted(space.problem, moves, breach.row)
-    other = named(knowledge, breach.other) if breach.other else None
-    return MapCheck(
-        False, breach.kind, named(knowledge, breach.row), named(knowledge, image), other
-    )
 
 
 @dataclass(frozen=True)

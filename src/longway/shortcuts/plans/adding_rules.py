@@ -1,0 +1,105 @@
+"""The fewest of some candidate rules to add to the task."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from longway import files
+from longway.errors import TaskError
+from longway.knowledge import Knowledge, limits
+from longway.knowledge.declarations import Source
+from longway.knowledge.formats.toml import read_tables
+from longway.knowledge.task import Task, as_knowledge
+from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.plans.fixes import Fix
+from longway.shortcuts.plans.planning import refuse_permuted
+from longway.shortcuts.problem.assumptions import assumptions_of
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.posing import Options, as_list, opened, pose
+from longway.shortcuts.problem.support import Support
+
+
+def plan_rules(
+    knowledge: Task,
+    candidates: files.StrPath | Mapping[str, Any],
+    *,
+    time_limit: float | None = DEFAULT_SECONDS,
+    **options: Unpack[Options],
+) -> Fix:
+    """The fewest of some candidate rules that leave one optimum.
+
+    Args:
+        candidates: a TOML file, or its tables: `[rules]`, and any `[labels]` and `[types]` that
+            they need. Each row of the data is taken to get the new labels.
+    """
+    clock, base = Clock(time_limit), as_knowledge(knowledge)
+    options = opened(base, options)
+    problem, whole = pose(base, options), _with_candidates(base, candidates)
+    refuse_permuted(problem)
+    names = [name for name in whole.rules if name not in base.rules]
+    pose(whole, options)  # a candidate that the support contradicts is an error
+
+    def enough(chosen: Sequence[str]) -> bool:
+        clock.check()
+        without = [
+            *as_list(options.get("without")),
+            *(name for name in names if name not in chosen),
+        ]
+        extended = pose(whole, options | {"without": without})
+        extended = replace(extended, supports=[_labelled(extended.supports[0], base)])
+        return next(optima_of(extended, clock).shortcuts(), None) is None
+
+    best = stopped = None
+    try:
+        if enough(names):
+            best = names
+            for name in names:
+                best = (
+                    fewer if enough(fewer := [other for other in best if other != name]) else best
+                )
+        # An extra constraint shrinks an assumed support, so a subset may do what all cannot.
+        sizes = range(len(best) if best is not None else len(names) if problem.assumed else 0)
+        subsets = (subset for size in sizes for subset in itertools.combinations(names, size))
+        best = next((list(subset) for subset in subsets if enough(subset)), best)
+    except STOPS as stop:
+        stopped = why_stopped(stop)
+    return Fix([], best or [], best is not None, stopped is None, assumptions_of(problem), stopped)
+
+
+def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, Any]) -> Knowledge:
+    source = Source("the candidates")
+    if not isinstance(candidates, Mapping):
+        source = Source(
+            str(candidates), files.read_text(candidates, megabytes=limits.FILE_MEGABYTES)
+        )
+        candidates = read_tables(source.text, source.name)
+    tables = base.tables
+    for table, entries in candidates.items():
+        for name, entry in entries.items() if isinstance(entries, Mapping) else ():
+            known = tables.setdefault(table, {})
+            if known.get(name, entry) != entry or (
+                name not in known and table not in ("rules", "labels", "types")
+            ):
+                raise TaskError(
+                    f"{source.place(table, name)}: this differs from {base.source}. Candidates may "
+                    "only add rules, labels and types."
+                )
+            known[name] = entry
+    if len(tables.get("rules", ())) == len(base.rules):
+        raise TaskError(f"{source.name}: there is no new entry under [rules].")
+    return Knowledge.from_tables(tables, source)
+
+
+def _labelled(support: Support, base: Knowledge) -> Support:
+    """Where the support has label columns, give its rows the new labels too."""
+    task = support.knowledge
+    if support.rows is None or not support.labelled:
+        return (
+            Support(task)
+            if support.observed is not None and task.labels.keys() - base.labels
+            else support
+        )
+    new = {slot for slot in task.label_slots if task.slots[slot].variable.name not in base.labels}
+    models = task.diagram.with_unknown(support.gaps - new)
+    return Support.of_rows(task, models.completions(support.rows, new)[1])

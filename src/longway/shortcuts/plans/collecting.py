@@ -1,0 +1,136 @@
+"""The fewest new concept combinations to collect."""
+
+from dataclasses import replace
+from fractions import Fraction
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longway.errors import LongwayError
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.task import Task
+from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.optima.factored import Factored
+from longway.shortcuts.optima.rowwise import Rowwise
+from longway.shortcuts.optima.space import Space
+from longway.shortcuts.plans.fixes import Fix
+from longway.shortcuts.plans.planning import refuse_permuted
+from longway.shortcuts.problem.assumptions import assumptions_of
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.posing import Options, pose
+from longway.shortcuts.problem.problem import Moves, Problem
+from longway.shortcuts.problem.support import Support, distinct
+from longway.shortcuts.search import hitting
+from longway.shortcuts.search.unknowns import Unknowns
+from longway.tables.annotations import covered
+from longway.tables.rows import named
+
+_CANDIDATE_ROWS = 20_000
+
+
+def plan_collection(
+    knowledge: Task, *, time_limit: float | None = DEFAULT_SECONDS, **options: Unpack[Options]
+) -> Fix:
+    """The fewest new concept combinations whose labels leave one optimum. It needs `support`."""
+    clock, problem = Clock(time_limit), pose(knowledge, options)
+    refuse_permuted(problem)
+    support = problem.supports[0]
+    if support.rows is None:
+        raise LongwayError(
+            "--collect needs --support: an assumed support has every combination already."
+        )
+    task, best, stopped = support.knowledge, None, None
+    observed = len(task.concept_slots) + len(task.given_slots)
+    candidates = Support(task).listed(range(len(task.slots)), _CANDIDATE_ROWS)
+    try:
+        everything = optima_of(replace(problem, supports=[Support(task)]), clock)
+        if not _hopeless(problem, everything):
+            best = _greedy_rows(problem, everything)
+            if candidates is not None and (best is None or len(best) > 1):
+                best = _fewest_rows(problem, candidates, clock)
+            elif best is None or len(best) > 1:
+                stopped = f"there are more than {_CANDIDATE_ROWS:,} combinations to choose from"
+    except STOPS as stop:
+        stopped = why_stopped(stop)
+    collect = [] if best is None else [named(task, row[:observed]) for row in best.tolist()]
+    return Fix(collect, [], best is not None, stopped is None, assumptions_of(problem), stopped)
+
+
+def _rival_with(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
+    """A shortcut once `rows` are in the support."""
+    support = problem.supports[0]
+    assert support.rows is not None
+    rows = rows.copy()
+    if not support.labelled:
+        rows[:, support.knowledge.label_slots] = UNKNOWN
+    grown = Support.of_rows(support.knowledge, np.concatenate([support.rows, rows]))
+    space = optima_of(replace(problem, supports=[grown]), clock)
+    return next(space.shortcuts(), None)
+
+
+def _hopeless(problem: Problem, everything: Space) -> bool:
+    """Whether, even with every combination, some optimum changes a row that is there already."""
+    units = Unknowns(problem).first
+    if isinstance(everything, Factored):
+        return everything.rival((), everything.changing(units)) is not None
+    assert isinstance(everything, Rowwise)
+    return any(group and group.candidates.count > 1 for group in map(everything.group_of, units))
+
+
+def _greedy_rows(problem: Problem, everything: Space) -> Rows | None:
+    """Add a row that breaks each rival in turn. None if some rival survives every row."""
+    task, clock = problem.knowledge, everything.clock
+    rows = np.zeros((0, len(task.slots)), np.int32)
+    while (moves := _rival_with(problem, rows, clock)) is not None:
+        if (breach := everything.breach(moves)) is None:
+            return None
+        added = np.array([breach.row, breach.other or breach.row], np.int32)
+        if len(grown := distinct(np.concatenate([rows, added]))) == len(rows):
+            return None
+        rows = grown
+    return rows
+
+
+def _fewest_rows(problem: Problem, pairs: Rows, clock: Clock) -> Rows | None:
+    """Each rival demands a row that breaks it, unless the rows that it changes are left out."""
+    support = problem.supports[0]
+    assert support.rows is not None
+    width = pairs.shape[1] - (0 if support.labelled else len(support.knowledge.label_slots))
+    _, first, candidate = np.unique(
+        pairs[:, :width], axis=0, return_index=True, return_inverse=True
+    )
+    costs, clauses = dict.fromkeys(range(1, len(first) + 1), Fraction(1)), []  # type: ignore[var-annotated]
+    while (picked := hitting.cheapest(clauses, costs, clock)) is not None:
+        clock.check()
+        rows = pairs[first[[item - 1 for item in sorted(picked)]]]
+        if (moves := _rival_with(problem, rows, clock)) is None:
+            return rows
+        clause = set((candidate.ravel()[_broken(problem, moves, pairs)] + 1).tolist()) - picked
+        if (problem.apply(moves, support.rows) != support.rows).any():
+            clauses.append(clause)
+        else:
+            changed = set(
+                (candidate.ravel()[(problem.apply(moves, pairs) != pairs).any(axis=1)] + 1).tolist()
+            )
+            few = len(changed) * len(clause) <= _CANDIDATE_ROWS
+            clauses += [
+                clause | {-item} for item in (changed - clause if few else changed & picked)
+            ]
+    return None
+
+
+def _broken(problem: Problem, moves: Moves, pairs: Rows) -> NDArray[np.bool_]:
+    mapped = problem.apply(moves, pairs)
+    broken = ~problem.knowledge.diagram.accepts(lambda slot: mapped[:, slot], len(pairs))
+    broken |= (covered(problem.pins, pairs) & (mapped != pairs)).any(axis=1)
+    width = mapped.shape[1] - len(problem.knowledge.label_slots)
+    for row in () if problem.annotated_rows is None else problem.annotated_rows[:, :width]:
+        same = ((pairs[:, :width] == row) | (row == UNKNOWN)).all(axis=1)
+        broken |= same & (mapped != pairs)[:, problem.annotated_slots].any(axis=1)
+    if problem.reconstruction:
+        sources: dict[bytes, set[bytes]] = {}
+        for image, row in zip(mapped[:, :width], pairs[:, :width], strict=True):
+            sources.setdefault(image.tobytes(), set()).add(row.tobytes())
+        broken |= np.array([len(sources[image.tobytes()]) > 1 for image in mapped[:, :width]])
+    return broken
