@@ -160,7 +160,7 @@ def _factored_cases(space: Factored, other: Knowledge) -> Iterator[Case]:
             search.clause(range(first, first + len(units)))
             for shown, unit in enumerate(units, first):
                 for slot, position, variable in zip(
-                    item.slots, unit.joint, unknowns.of(unit), strict=True
+                    item.slots, unit.joint, unknowns.variables_of(unit), strict=True
                 ):
                     if slot < concepts:
                         search.clause([-shown, truth[slot] + position])
@@ -168,7 +168,7 @@ def _factored_cases(space: Factored, other: Knowledge) -> Iterator[Case]:
                             search.clause([-shown, -(search.starts[variable] + p), image[slot] + p])
     search.accept(models, [truth[slot] for slot in models.variables])
     search.reject(models, [image[slot] for slot in models.variables])
-    search.prefer(unknowns.own)
+    search.prefer(unknowns.identity)
     while (found := search.find()) is not None:
         model = dict(enumerate(map(search.value, truth, sizes)))
         yield unknowns.moves(found), model

@@ -15,8 +15,8 @@ from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Unit
 from longway.shortcuts.problem.support import Support
 from longway.shortcuts.search.branching import Branching
-from longway.shortcuts.search.counter import Counter
-from longway.shortcuts.search.frontier import Sweep
+from longway.shortcuts.search.counter import ComponentCounter
+from longway.shortcuts.search.frontier import FrontierWalk
 from longway.shortcuts.search.obligations import Distinctness, Obligation, RowTable, row_tables
 from longway.shortcuts.search.relations import Constraint, Relations, bits, mask_of
 from longway.shortcuts.search.solver import Search
@@ -25,21 +25,21 @@ from longway.shortcuts.search.unknowns import Unknowns
 _DISTINCT_ROWS = 20_000
 _EAGER_WORK, _LIGHT_CELLS, _COUNTED_CELLS = 60_000, 20_000, 3_000_000
 _FEW_BRANCHES = 100
-_SWEEP_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
+_WALK_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
 
 
 class Factored(Space):
     """Three ways to the count, of which the cheapest that applies is used.
 
-    1. Where no encoder is shared, a sweep often gives all optima as one diagram.
-    2. Where the rows can be listed, `Counter` splits their constraints into components.
+    1. Where no encoder is shared, a walk often gives all optima as one diagram.
+    2. Where the rows can be listed, `ComponentCounter` splits their constraints into components.
     3. Otherwise `Branching` walks the optima with the solver.
     """
 
     def __init__(self, problem: Problem, clock: Clock, relations: Relations | None = None) -> None:
         super().__init__(problem, clock)
         self.unknowns, self._relations = Unknowns(problem), relations or Relations()
-        self._counter = Counter(self.unknowns.kinds, clock)
+        self._counter = ComponentCounter(self.unknowns.kinds, clock)
         self._feasible = self.unknowns.domains
         self._seen = [0] * len(problem.encoders)
         for unit in self.unknowns.first:
@@ -62,10 +62,10 @@ class Factored(Space):
     # What an optimum must satisfy
 
     @cached_property
-    def _obligations(self) -> list[RowTable | Distinctness | Sweep]:
+    def _obligations(self) -> list[RowTable | Distinctness | FrontierWalk]:
         return [item for support in self.problem.supports for item in self._oblige(support)]
 
-    def _oblige(self, support: Support) -> list[RowTable | Distinctness | Sweep]:
+    def _oblige(self, support: Support) -> list[RowTable | Distinctness | FrontierWalk]:
         tables = row_tables(support, self.unknowns, self._relations, self.clock)
         if tables is not None and not self.problem.reconstruction:
             return [*tables]
@@ -73,25 +73,25 @@ class Factored(Space):
         rows = support.listed(knowledge.concept_slots + knowledge.given_slots, _DISTINCT_ROWS)
         if tables is not None and rows is not None:
             return [*tables, Distinctness(support, rows, self.unknowns, self._relations)]
-        return [Sweep(support, self.unknowns, self._relations, self.clock)]
+        return [FrontierWalk(support, self.unknowns, self._relations, self.clock)]
 
     @cached_property
     def diagram(self) -> Diagram | None:
-        """All optima, over the variables, if a short sweep finds them."""
+        """All optima, over the variables, if a short walk finds them."""
         problem, support = self.problem, self.problem.supports[0]
         shared = any(len(encoder.inputs) > 1 for encoder in problem.encoders)
         large = support.rows is not None and support.rows.size > _LIGHT_CELLS
         if shared or large or len(problem.supports) > 1 or len(problem.encoders) == 1:
             return None
-        budget = _SWEEP_BUDGET[support.assumed] + 100 * len(self.unknowns.sizes)
+        budget = _WALK_BUDGET[support.assumed] + 100 * len(self.unknowns.sizes)
         with contextlib.suppress(LimitError):
-            return Sweep(support, self.unknowns, self._relations, self.clock).optima(budget)
+            return FrontierWalk(support, self.unknowns, self._relations, self.clock).optima(budget)
         return None
 
     @cached_property
     def _constraints(self) -> list[Constraint] | None:
         """Every constraint, if they can be listed."""
-        listed = [item for item in self._obligations if not isinstance(item, Sweep)]
+        listed = [item for item in self._obligations if not isinstance(item, FrontierWalk)]
         if len(listed) == len(self._obligations) and self._cells <= _COUNTED_CELLS:
             with contextlib.suppress(LimitError):
                 return [
@@ -102,7 +102,11 @@ class Factored(Space):
     @cached_property
     def _cells(self) -> float:
         sizes = (
-            math.inf if isinstance(o, Sweep) else o.cells.size if isinstance(o, RowTable) else 0
+            math.inf
+            if isinstance(o, FrontierWalk)
+            else o.cells.size
+            if isinstance(o, RowTable)
+            else 0
             for o in self._obligations
         )
         return sum(sizes)
@@ -146,7 +150,7 @@ class Factored(Space):
         search, count = self._search, 1
         switch = search.fresh()
         while True:
-            search.prefer(self.unknowns.intended or self.unknowns.own)
+            search.prefer(self.unknowns.intended or self.unknowns.identity)
             if (found := search.find([*self._changes, switch])) is None:
                 return
             self.at_least = max(self.at_least, count := count + 1)
@@ -160,12 +164,14 @@ class Factored(Space):
     def _unchanged(self, units: Collection[Unit]) -> list[int]:
         unknowns = self.unknowns
         return [
-            self._search.starts[v] + unknowns.own[v] for unit in units for v in unknowns.of(unit)
+            self._search.starts[v] + unknowns.identity[v]
+            for unit in units
+            for v in unknowns.variables_of(unit)
         ]
 
-    def rival(self, pinned: Collection[Unit], demand: int) -> Moves | None:
+    def counterexample(self, pinned: Collection[Unit], demand: int) -> Moves | None:
         """An optimum that leaves `pinned` unchanged, and meets a demand from `changing`."""
-        self._search.prefer(self.unknowns.own)
+        self._search.prefer(self.unknowns.identity)
         found = self._search.find([demand, *self._unchanged(pinned)])
         return None if found is None else self.unknowns.moves(found)
 
@@ -202,7 +208,7 @@ class Factored(Space):
             missing = [
                 list(bits(domain & ~mask)) for domain, mask in zip(domains, masks, strict=True)
             ]
-            pairs = zip(missing, self.unknowns.own, strict=True)
+            pairs = zip(missing, self.unknowns.identity, strict=True)
             search.prefer([values[0] if values else own for values, own in pairs])
             wanted = search.any_of(
                 s + p for s, ps in zip(search.starts, missing, strict=True) for p in ps
@@ -223,12 +229,18 @@ class Factored(Space):
 
     def count(self, pinned: Collection[Unit] = ()) -> Count:
         domains = list(self._feasible)
-        for variable in (variable for unit in pinned for variable in self.unknowns.of(unit)):
-            domains[variable] &= 1 << self.unknowns.own[variable]
+        for variable in (
+            variable for unit in pinned for variable in self.unknowns.variables_of(unit)
+        ):
+            domains[variable] &= 1 << self.unknowns.identity[variable]
         if not all(domains):
             return Count.of(0)
         if self.diagram is not None:
-            held = {v: set(bits(domains[v])) for unit in pinned for v in self.unknowns.of(unit)}
+            held = {
+                v: set(bits(domains[v]))
+                for unit in pinned
+                for v in self.unknowns.variables_of(unit)
+            }
             return Count.of((self.diagram.where(held) if held else self.diagram).count)
         if self._cells > _LIGHT_CELLS or self.problem.reconstruction:
             with contextlib.suppress(LimitError):
@@ -240,8 +252,8 @@ class Factored(Space):
     def _branch(self, domains: list[int], branches: float) -> Count:
         targets = [item.target for item in self._obligations if not isinstance(item, Distinctness)]
         only = self._obligations[0] if len(self._obligations) == 1 else None
-        sweep = only if isinstance(only, Sweep) else None
-        branching = Branching(self.unknowns, self._search, targets, sweep, self._relations)
+        walk = only if isinstance(only, FrontierWalk) else None
+        branching = Branching(self.unknowns, self._search, targets, walk, self._relations)
         try:
             return Count.of(branching.count(domains, branches))
         finally:

@@ -131,7 +131,7 @@ class Permuted(Space):
                     assert rows is not None
                     pairs = zip(
                         rows[:, slot].tolist(),
-                        space.unknowns.variables(rows, other).tolist(),
+                        space.unknowns.predictors(rows, other).tolist(),
                         strict=True,
                     )
                     for position, variable in set(pairs):

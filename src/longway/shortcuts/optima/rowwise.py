@@ -33,7 +33,7 @@ class Group:
 
     rows: Diagram
     candidates: Diagram
-    given: Joint
+    givens: Joint
     """The rows' givens, if the map sees them."""
     contexts: tuple[Context, ...]
 
@@ -49,8 +49,8 @@ class Rowwise(Space):
         self._support, self._knowledge = problem.supports[0], problem.knowledge
         self.slots = problem.encoders[0].inputs[0].slots
         self._concepts = len(self._knowledge.concept_slots)
-        self._given = self.slots[self._concepts :]
-        self._target = self._support.target(self._knowledge.diagram)
+        self._given_slots = self.slots[self._concepts :]
+        self._target = self._support.with_gaps(self._knowledge.diagram)
         self.order = [slot for slot in self._target.variables if slot < self._concepts]
         self._sizes = [len(self._knowledge.slots[slot].domain) for slot in self.order]
         self._fitting: dict[Context, Diagram] = {}
@@ -61,17 +61,17 @@ class Rowwise(Space):
 
     # Between units and the paths of diagrams
 
-    def unit(self, path: Sequence[int], given: Joint) -> Unit:
+    def unit(self, path: Sequence[int], givens: Joint) -> Unit:
         positions = dict(zip(self.order, path, strict=True))
-        return Unit(0, (*(positions[slot] for slot in self.slots[: self._concepts]), *given))
+        return Unit(0, (*(positions[slot] for slot in self.slots[: self._concepts]), *givens))
 
     def _path(self, joint: Joint) -> tuple[int, ...]:
         positions = dict(zip(self.slots, joint, strict=True))
         return tuple(positions[slot] for slot in self.order)
 
     def group_of(self, unit: Unit) -> Group | None:
-        path, given = self._path(unit.joint), unit.joint[self._concepts :]
-        return next((g for g in self.groups() if g.given == given and path in g.rows), None)
+        path, givens = self._path(unit.joint), unit.joint[self._concepts :]
+        return next((g for g in self.groups() if g.givens == givens and path in g.rows), None)
 
     # Groups
 
@@ -131,14 +131,14 @@ class Rowwise(Space):
             row = pairs[indices[0]].tolist()
             contexts = tuple(sorted(map(tuple, pairs[indices, self._concepts :].tolist())))
             pinned = tuple((s, row[s]) for s in np.flatnonzero(held[indices].any(axis=0)).tolist())
-            alike.setdefault((tuple(row[s] for s in self._given), contexts, pinned), []).append(
-                indices[0]
-            )
-        for (given, contexts, pinned), indices in alike.items():  # type: ignore[assignment]
+            alike.setdefault(
+                (tuple(row[s] for s in self._given_slots), contexts, pinned), []
+            ).append(indices[0])
+        for (givens, contexts, pinned), indices in alike.items():  # type: ignore[assignment]
             rows = Diagram.of_rows(self.order, self._sizes, pairs[np.ix_(indices, self.order)])
             candidates = self._fits(contexts)
             candidates = candidates.where({s: {p} for s, p in pinned}) if pinned else candidates
-            yield Group(rows, candidates, given, contexts)
+            yield Group(rows, candidates, givens, contexts)
 
     def _assumed_groups(self) -> Iterator[Group]:
         """Vectors grouped by the contexts that they admit, without listing them."""
@@ -146,28 +146,28 @@ class Rowwise(Space):
         seen = self._support.diagram.project(knowledge.given_slots + knowledge.label_slots)
         order = [seen.level_of[slot] for slot in sorted(seen.variables)]
         contexts = (tuple(path[level] for level in order) for path in seen)
-        sighted = len(self._given) == len(knowledge.given_slots)
+        sighted = len(self._given_slots) == len(knowledge.given_slots)
         if knowledge.deterministic and sighted and not self._support.gaps:
             for context in contexts:
                 rows = self._fits([context])
-                yield Group(rows, rows, context[: len(self._given)], (context,))
+                yield Group(rows, rows, context[: len(self._given_slots)], (context,))
             return
         groups: list[Group] = []
         for context in contexts:
-            fitting, given = self._fits([context]), context[: len(self._given)]
+            fitting, givens = self._fits([context]), context[: len(self._given_slots)]
             rest, before, groups = fitting, groups, []
             for group in before:
                 self.clock.check()
-                if group.given != given or (inside := group.rows & fitting).empty:
+                if group.givens != givens or (inside := group.rows & fitting).empty:
                     groups.append(group)
                     continue
                 groups.append(
-                    Group(inside, group.candidates & fitting, given, (*group.contexts, context))
+                    Group(inside, group.candidates & fitting, givens, (*group.contexts, context))
                 )
                 groups.append(replace(group, rows=group.rows - fitting))
                 rest -= inside
             groups = [
-                g for g in [*groups, Group(rest, fitting, given, (context,))] if not g.rows.empty
+                g for g in [*groups, Group(rest, fitting, givens, (context,))] if not g.rows.empty
             ]
         yield from groups
 
@@ -209,32 +209,32 @@ class Rowwise(Space):
         groups = list(groups)
         taken: dict[Joint, list[tuple[int, ...]]] = collections.defaultdict(list)
         for group in groups:
-            taken[group.given] += group.rows if group.candidates.count == 1 else []
+            taken[group.givens] += group.rows if group.candidates.count == 1 else []
         sets = {
-            given: Diagram.of_rows(
+            givens: Diagram.of_rows(
                 self.order, self._sizes, np.array(paths, np.int32).reshape(-1, len(self.order))
             )
-            for given, paths in taken.items()
+            for givens, paths in taken.items()
         }
         for group in groups:
             movable = group.candidates.count > 1
             yield (
-                replace(group, candidates=group.candidates - sets[group.given])
+                replace(group, candidates=group.candidates - sets[group.givens])
                 if movable
                 else group
             )
 
     def _check_separate(self) -> None:
-        if len(self._given) < len(self._knowledge.given_slots):
+        if len(self._given_slots) < len(self._knowledge.given_slots):
             raise OverlapError
         if self._knowledge.deterministic and not self._support.gaps and not self._annotated:
             return  # the groups are the label classes
         free: dict[Joint, Diagram] = {}
         for group in self.groups():
-            unused = free.get(group.given) or Diagram.everything(self.order, self._sizes)
+            unused = free.get(group.givens) or Diagram.everything(self.order, self._sizes)
             if not (group.candidates - unused).empty:
                 raise OverlapError
-            free[group.given] = unused - group.candidates
+            free[group.givens] = unused - group.candidates
 
     # Queries
 
@@ -260,7 +260,7 @@ class Rowwise(Space):
 
     def move(self, group: Group, row: Sequence[int], image: Sequence[int]) -> Moves:
         """The simplest optimum that maps `row` to `image`."""
-        one, other = self.unit(row, group.given), self.unit(image, group.given)
+        one, other = self.unit(row, group.givens), self.unit(image, group.givens)
         swap = self.problem.reconstruction and tuple(image) in group.rows
         return {one: other.joint, other: one.joint} if swap else {one: other.joint}
 
@@ -273,7 +273,7 @@ class Rowwise(Space):
                 for image in self._images(group, row, earlier, {}):
                     if image != row:
                         yield from self._extend(
-                            [*earlier, (group, row)], {(group.given, row): image}
+                            [*earlier, (group, row)], {(group.givens, row): image}
                         )
                 earlier.append((group, row))
 
@@ -287,7 +287,9 @@ class Rowwise(Space):
             images = itertools.chain(freed, group.vacant)
         for image in itertools.chain([row], (i for i in images if i != row)):
             self.clock.check()
-            if not (apart and any(g == group.given and i == image for (g, _), i in chosen.items())):
+            if not (
+                apart and any(g == group.givens and i == image for (g, _), i in chosen.items())
+            ):
                 yield image
 
     def _extend(self, rows: Sequence[tuple[Group, Joint]], chosen: Chosen) -> Iterator[Moves]:
@@ -296,19 +298,19 @@ class Rowwise(Space):
         while True:
             if len(stack) == len(rows) - 1:
                 moved = (
-                    (given, row, image) for (given, row), image in chosen.items() if image != row
+                    (givens, row, image) for (givens, row), image in chosen.items() if image != row
                 )
                 yield {
-                    self.unit(row, given): self.unit(image, given).joint
-                    for given, row, image in moved
+                    self.unit(row, givens): self.unit(image, givens).joint
+                    for givens, row, image in moved
                 }
             else:
                 stack.append(self._images(*rows[len(stack)], rows, chosen))
             while stack:
                 group, row = rows[len(stack) - 1]
-                chosen.pop((group.given, row), None)
+                chosen.pop((group.givens, row), None)
                 if (image := next(stack[-1], None)) is not None:
-                    chosen[group.given, row] = image
+                    chosen[group.givens, row] = image
                     break
                 stack.pop()
             else:
@@ -367,4 +369,4 @@ class Rowwise(Space):
                 f"a plan would list {Count.of(group.rows.count)} rows or more. Share an encoder "
                 "among inputs, or give the support."
             )
-        return [self.unit(row, group.given) for row in group.rows]
+        return [self.unit(row, group.givens) for row in group.rows]

@@ -94,7 +94,9 @@ def _hit_rivals(space: Factored, choice: Choice) -> None:
     def smaller(moved: set[Unit]) -> frozenset[int]:
         for unit in sorted(moved):
             if unit in moved and len(moved) > 1:
-                moves = space.rival([u for u in units if u == unit or u not in moved], demand)
+                moves = space.counterexample(
+                    [u for u in units if u == unit or u not in moved], demand
+                )
                 moved = moved if moves is None else number.keys() & moves
         return frozenset(number[unit] for unit in moved)
 
@@ -102,7 +104,7 @@ def _hit_rivals(space: Factored, choice: Choice) -> None:
         picked = hitting.cheapest(rivals, costs, space.clock) or set()
         pinned = free.union(units[index - 1] for index in picked)
         choice.lower_bound = choice.cost(pinned)
-        while (moves := space.rival(pinned, demand)) is not None:
+        while (moves := space.counterexample(pinned, demand)) is not None:
             rivals.append(smaller(number.keys() & moves))
             often = {
                 i: sum(i in rival for rival in rivals[-200:]) / costs[i] for i in sorted(rivals[-1])
@@ -117,8 +119,8 @@ def _smallest(space: Factored, free: Collection[Unit]) -> Iterator[set[Unit]]:
     """The units that the smallest rivals move, where all optima are at hand as a diagram."""
     if space.diagram is not None:
         unknowns = space.unknowns
-        held = {v: {unknowns.own[v]} for unit in free for v in unknowns.of(unit)}
-        for changed in _fewest_changes(space.diagram.where(held), unknowns.own):
+        held = {v: {unknowns.identity[v]} for unit in free for v in unknowns.variables_of(unit)}
+        for changed in _fewest_changes(space.diagram.where(held), unknowns.identity):
             yield {unknowns.units[variable] for variable in changed}
 
 
@@ -185,7 +187,7 @@ def _movable(space: Space, choice: Choice) -> list[Unit]:
         return [
             u
             for u in choice.useful
-            if any(feasible[v].bit_count() > 1 for v in space.unknowns.of(u))
+            if any(feasible[v].bit_count() > 1 for v in space.unknowns.variables_of(u))
         ]
     assert isinstance(space, Rowwise)
     gains, useful = {}, set(choice.useful)

@@ -73,7 +73,7 @@ def _hopeless(problem: Problem, everything: Space) -> bool:
     """Whether, even with every combination, some optimum changes a row that is there already."""
     units = Unknowns(problem).first
     if isinstance(everything, Factored):
-        return everything.rival((), everything.changing(units)) is not None
+        return everything.counterexample((), everything.changing(units)) is not None
     assert isinstance(everything, Rowwise)
     return any(group and group.candidates.count > 1 for group in map(everything.group_of, units))
 

@@ -88,7 +88,7 @@ class Support:
             return frozenset()
         return frozenset(s for s in self.knowledge.label_slots if (rows[:, s] == UNKNOWN).any())
 
-    def target(self, models: Diagram) -> Diagram:
+    def with_gaps(self, models: Diagram) -> Diagram:
         """`models`, extended to the label cells that are unknown here."""
         return models.with_unknown(self.gaps.intersection(models.variables))
 
@@ -112,7 +112,7 @@ class Support:
         seen = Diagram.of_rows(
             slots, [models.sizes[models.level_of[s]] for s in slots], self.observed[:, slots]
         )
-        return self.target(models) & seen.widened(models)
+        return self.with_gaps(models) & seen.widened(models)
 
     @cached_property
     def diagram(self) -> Diagram:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from longway.errors import LimitError
 from longway.shortcuts.problem.clock import deep_recursion
-from longway.shortcuts.search.frontier import Frontier, Sweep
+from longway.shortcuts.search.frontier import Frontier, FrontierWalk
 from longway.shortcuts.search.obligations import Target
 from longway.shortcuts.search.relations import Relations, bits
 from longway.shortcuts.search.solver import Search
@@ -14,7 +14,7 @@ from longway.shortcuts.search.unknowns import Unknowns
 class Branching:
     """Only values that lead to an optimum are tried, and of values that the rules treat alike, one.
 
-    With a `sweep`, choices that leave the same frontier are counted once.
+    With a `walk`, choices that leave the same frontier are counted once.
     """
 
     def __init__(
@@ -22,14 +22,14 @@ class Branching:
         unknowns: Unknowns,
         search: Search,
         targets: Sequence[Target],
-        sweep: Sweep | None,
+        walk: FrontierWalk | None,
         relations: Relations,
     ) -> None:
-        self._unknowns, self._search, self._sweep = unknowns, search, sweep
+        self._unknowns, self._search, self._walk = unknowns, search, walk
         self._targets = [
             (relations.intern(t.diagram), t.diagram.level_of, t.slots) for t in targets
         ]
-        needs = sweep.needs if sweep else [list(range(len(unknowns.sizes)))]
+        needs = walk.needs if walk else [list(range(len(unknowns.sizes)))]
         self._order = list(dict.fromkeys(variable for step in needs for variable in step))
         self._last_use = {variable: index for index, step in enumerate(needs) for variable in step}
         self._first_use = {
@@ -53,7 +53,7 @@ class Branching:
         witness = self._search.find(self._assumed)
         with deep_recursion(2 * len(domains)):
             return (
-                self._count(0, witness, self._sweep.start if self._sweep else None, 0, 1)
+                self._count(0, witness, self._walk.start if self._walk else None, 0, 1)
                 if witness
                 else 0
             )
@@ -65,10 +65,10 @@ class Branching:
             self.found += weight
             return 1
         variable, key = self._order[depth], None
-        if self._sweep is not None and step < self._first_use[variable]:
+        if self._walk is not None and step < self._first_use[variable]:
             for index in range(step, step := self._first_use[variable]):
                 assert frontier is not None
-                frontier = self._sweep.advance(frontier, index, self._chosen)
+                frontier = self._walk.advance(frontier, index, self._chosen)
             live = [value for v, value in self._chosen.items() if self._last_use[v] >= step]
             if (key := (step, frontier, tuple(live))) in self._cache:
                 self.found += weight * self._cache[key]

@@ -12,7 +12,7 @@ Domains = dict[int, int]
 _CACHED_CONSTRAINTS = 6_000_000
 
 
-class Counter:
+class ComponentCounter:
     """`kinds` has a number per variable. Values are only swapped in all variables of a kind."""
 
     def __init__(self, kinds: Sequence[int], clock: Clock) -> None:

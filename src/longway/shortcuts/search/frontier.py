@@ -35,7 +35,7 @@ _DEAD = -1
 
 
 @dataclass(frozen=True)
-class Step:
+class Block:
     """One input's levels, or the level of one label or given."""
 
     levels: range
@@ -44,7 +44,7 @@ class Step:
     """For each joint value in level order, the variables that predict it. Empty if not an input."""
 
 
-class Sweep:
+class FrontierWalk:
     def __init__(
         self, support: Support, unknowns: Unknowns, relations: Relations, clock: Clock
     ) -> None:
@@ -66,7 +66,7 @@ class Sweep:
             models = compile_in_order(
                 reordered, dict(zip(models.variables, models.sizes, strict=True))
             )
-        self.target = Target(support.target(models), len(knowledge.concept_slots), relations)
+        self.target = Target(support.with_gaps(models), len(knowledge.concept_slots), relations)
         self.steps = list(self._steps())
         self._edges: dict[tuple[int, int], list[tuple[Joint, int]]] = {}
         self.start: Frontier = (
@@ -74,14 +74,14 @@ class Sweep:
             frozenset([(0, 0, False)] * problem.reconstruction),
         )
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Block]:
         unknowns, order, level = self._unknowns, self._source.variables, 0
         while level < len(order):
             if (
                 order[level] not in unknowns.problem.shown_by
                 or order[level] in self.support.knowledge.label_slots
             ):
-                yield Step(
+                yield Block(
                     range(level, level + 1), order[level] in self.support.knowledge.label_slots, {}
                 )
                 level += 1
@@ -94,10 +94,10 @@ class Sweep:
                 ]
                 for joint in unknowns.seen_at[item.slots[0]]
             }
-            yield Step(range(level, level + len(outputs)), False, variables)
+            yield Block(range(level, level + len(outputs)), False, variables)
             level += len(outputs)
 
-    def _leaving(self, step: Step, node: int) -> list[tuple[Joint, int]]:
+    def _leaving(self, step: Block, node: int) -> list[tuple[Joint, int]]:
         key = step.levels.start, node
         if key not in self._edges:
             paths: list[tuple[Joint, int]] = [((), node)]
@@ -108,11 +108,11 @@ class Sweep:
             self._edges[key] = paths
         return self._edges[key]
 
-    def _images(self, step: Step, assignment: Assignment) -> dict[Joint, Joint]:
+    def _images(self, step: Block, assignment: Assignment) -> dict[Joint, Joint]:
         return {joint: tuple([assignment[v] for v in own]) for joint, own in step.variables.items()}
 
     def _pairs(
-        self, step: Step, pairs: Any, images: Mapping[Joint, Joint]
+        self, step: Block, pairs: Any, images: Mapping[Joint, Joint]
     ) -> dict[Pair, tuple[Pair, Joint]]:
         """The pairs after `step`, each with one way to it. The last has `_DEAD` if a row breaks."""
         layers = self.target.diagram.layers[step.levels.start : step.levels.stop]
@@ -127,7 +127,7 @@ class Sweep:
         return reached
 
     def _twins(
-        self, step: Step, twins: Any, images: Mapping[Joint, Joint]
+        self, step: Block, twins: Any, images: Mapping[Joint, Joint]
     ) -> dict[Twins, tuple[Twins, Joint, Joint]]:
         reached: dict[Twins, tuple[Twins, Joint, Joint]] = {}
         for state in twins:

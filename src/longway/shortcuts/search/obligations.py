@@ -97,7 +97,7 @@ class RowTable:
         self.support, self.target, self._unknowns = support, target, unknowns
         cells = np.empty((len(rows), len(target.diagram.variables)), np.int32)
         for column, slot in enumerate(target.slots):
-            cells[:, column] = unknowns.variables(rows, slot)
+            cells[:, column] = unknowns.predictors(rows, slot)
         cells[:, len(target.slots) :] = rows[:, target.context]
         self.cells = np.asfortranarray(distinct(cells))
         self._column = {slot: i for i, slot in enumerate(target.slots + target.context)}
@@ -137,7 +137,7 @@ def row_tables(
     tables, total = [], 0
     for models in parts(support.knowledge):
         clock.check()
-        target = Target(support.target(models), len(support.knowledge.concept_slots), relations)
+        target = Target(support.with_gaps(models), len(support.knowledge.concept_slots), relations)
         rows = support.listed(
             unknowns.source_slots(target.slots).union(target.context), _ROWS_PER_PART
         )
@@ -160,7 +160,7 @@ class Distinctness:
         self._width = len(knowledge.concept_slots)
         self._rows = distinct(rows[:, : self._width + len(knowledge.given_slots)])
         self._variables = np.stack(
-            [unknowns.variables(self._rows, s) for s in knowledge.concept_slots], 1
+            [unknowns.predictors(self._rows, s) for s in knowledge.concept_slots], 1
         )
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:

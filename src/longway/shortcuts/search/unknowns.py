@@ -43,7 +43,7 @@ class Unknowns:
             self.units += [unit] * len(unit.joint)
             self.outputs += range(len(unit.joint))
         slots = [self.inputs[u].slots[o] for u, o in zip(self.units, self.outputs, strict=True)]
-        self.own = [unit.joint[o] for unit, o in zip(self.units, self.outputs, strict=True)]
+        self.identity = [unit.joint[o] for unit, o in zip(self.units, self.outputs, strict=True)]
         self.sizes = [len(knowledge.slots[slot].domain) for slot in slots]
         numbers: dict[Hashable, int] = {}
         self.slot_kinds = [
@@ -54,13 +54,13 @@ class Unknowns:
         concepts = len(knowledge.concept_slots)
         self.domains = [
             (1 << size) - 1 if slot < concepts else 1 << own
-            for slot, size, own in zip(slots, self.sizes, self.own, strict=True)
+            for slot, size, own in zip(slots, self.sizes, self.identity, strict=True)
         ]
         self._pin(self.domains, problem.pins)
         if problem.annotated_rows is not None:
             for slot in problem.annotated_slots:
                 self._hold(self.domains, problem.annotated_rows, slot)
-        self.intended = self._intended() if problem.sources else self.own
+        self.intended = self._intended() if problem.sources else self.identity
 
     def _seen(self, item: Input) -> list[Joint]:
         found: set[Joint] = set()
@@ -86,7 +86,7 @@ class Unknowns:
             s for slot in slots for s in problem.shown_by[problem.sources.get(slot, slot)][1].slots
         }
 
-    def variables(self, rows: Rows, slot: int) -> Rows:
+    def predictors(self, rows: Rows, slot: int) -> Rows:
         """For each row, the variable that gives `slot` its prediction, or -1 if that is unseen."""
         source = self.problem.sources.get(slot, slot)
         encoder, item = self.problem.shown_by[source]
@@ -113,18 +113,18 @@ class Unknowns:
 
     def _hold(self, domains: list[int], rows: Rows, slot: int) -> None:
         """Make the prediction for `slot` right in each of `rows`."""
-        pairs = zip(self.variables(rows, slot).tolist(), rows[:, slot].tolist(), strict=True)
+        pairs = zip(self.predictors(rows, slot).tolist(), rows[:, slot].tolist(), strict=True)
         for variable, position in set(pairs):
             if variable >= 0:
                 domains[variable] &= 1 << position
 
-    def of(self, unit: Unit) -> range:
+    def variables_of(self, unit: Unit) -> range:
         return range(self.first[unit], self.first[unit] + len(unit.joint))
 
     def moves(self, assignment: Sequence[int]) -> Moves:
-        pairs = zip(self.units, assignment, self.own, strict=True)
+        pairs = zip(self.units, assignment, self.identity, strict=True)
         moved = dict.fromkeys(unit for unit, value, own in pairs if value != own)
-        return {unit: tuple(assignment[v] for v in self.of(unit)) for unit in moved}
+        return {unit: tuple(assignment[v] for v in self.variables_of(unit)) for unit in moved}
 
     def assignment(self, moves: Moves) -> list[int]:
         pairs = zip(self.units, self.outputs, strict=True)
