@@ -31,7 +31,7 @@ _SHORT_CONJUNCTION = 8
 
 
 class Algebra:
-    """A table of interned terms. `work` grows with the time and memory that they took."""
+    """Hash-consing, with simplification. `work` grows with the time and memory that terms took."""
 
     def __init__(self) -> None:
         self.work = 0
@@ -116,12 +116,11 @@ class Algebra:
         return int(isinstance(term, Not)), chain
 
     def _rescale(self, chain: Link, operator: str, number: int) -> Link | None:
+        """`chain` with each weight reduced by `% number` or `// number`."""
         key = (chain, operator, number)
         if key not in self._rescaled:
-            result = self._chain(
-                {t: w % number if operator == "%" else w // number for w, t in walk(chain)}
-            )
-            self._rescaled[key] = result
+            weights = {t: w % number if operator == "%" else w // number for w, t in walk(chain)}
+            result = self._rescaled[key] = self._chain(weights)
             while operator == "%" and result is not None:  # every tail is reduced already
                 self._rescaled[result, "%", number] = result
                 result = result.rest
@@ -138,7 +137,7 @@ class Algebra:
         if not expr.low <= 0 <= expr.high:
             return 0
         constant, chain = self._split(expr)
-        if constant % chain.step:
+        if constant % chain.gcd:
             return 0
         if chain.rest is None:
             value = -constant // chain.weight
@@ -156,7 +155,7 @@ class Algebra:
         constant, chain = self._split(expr)
         if chain.rest is None and is_condition(chain.term):
             return self.negation(chain.term) if chain.weight > 0 else chain.term
-        rounded = self._sum(constant + -constant % chain.step, chain)
+        rounded = self._sum(constant + -constant % chain.gcd, chain)
         return self._apply("is_nonpositive", (rounded,), 0, 1)
 
     def truth(self, expr: Expr) -> Expr:
@@ -215,10 +214,10 @@ class Algebra:
         if isinstance(left, int):
             return left // right
         constant, chain = self._split(left)
-        if chain.step % right == 0:
+        if chain.gcd % right == 0:
             return self._sum(constant // right, self._rescale(chain, "//", right))
         if right > 0:
-            left = self._sum(constant - constant % math.gcd(chain.step, right), chain)
+            left = self._sum(constant - constant % math.gcd(chain.gcd, right), chain)
         low, high = sorted(end // right for end in bounds(left))
         return self._apply("quotient", (left, right), low, high)
 
@@ -254,12 +253,12 @@ class Algebra:
 
     def maximum(self, *arguments: Expr) -> Expr:
         floor = max(bounds(argument)[0] for argument in arguments)
-        rivals = [a for a in dict.fromkeys(arguments) if isinstance(a, Term) and a.high > floor]
-        if not rivals:
+        contenders = [a for a in dict.fromkeys(arguments) if isinstance(a, Term) and a.high > floor]
+        if not contenders:
             return floor
-        if len(rivals) == 1 and rivals[0].low == floor:
-            return rivals[0]
-        return self._apply("maximum", (floor, *rivals), floor, max(a.high for a in rivals))
+        if len(contenders) == 1 and contenders[0].low == floor:
+            return contenders[0]
+        return self._apply("maximum", (floor, *contenders), floor, max(a.high for a in contenders))
 
     def minimum(self, *arguments: Expr) -> Expr:
         return self.subtract(0, self.maximum(*(self.subtract(0, a) for a in arguments)))
@@ -297,10 +296,10 @@ class Algebra:
         if isinstance(index, int):
             return options[min(max(index, 0), len(options) - 1)]
         if index.low >= 0 and index.high < len(options):
-            step = index.chain.step if isinstance(index, Sum) else 1
-            if index.low or step > 1 or index.high < len(options) - 1:
-                options = options[index.low : index.high + 1 : step]
-                index = self.quotient(self.subtract(index, index.low), step)
+            stride = index.chain.gcd if isinstance(index, Sum) else 1
+            if index.low or stride > 1 or index.high < len(options) - 1:
+                options = options[index.low : index.high + 1 : stride]
+                index = self.quotient(self.subtract(index, index.low), stride)
         distinct = set(options)
         if len(distinct) == 1:
             return options[0]

@@ -1,7 +1,7 @@
-"""Compiling a condition to a diagram.
+"""Compiling a condition to a diagram, top down.
 
-The variables are fixed one at a time. A node is what is left of the condition, so two paths meet
-as soon as their remainders simplify to the same term.
+The variables are fixed one at a time. A node is the residual of the condition, and terms are
+hash-consed, so two paths meet as soon as their residuals simplify to the same term.
 """
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -40,6 +40,13 @@ def compile_in_order(condition: Expr, sizes: Mapping[int, int]) -> Diagram:
     return _race(condition, sizes, [list(sizes)])
 
 
+def compile_renamed(condition: Expr, renames: Mapping[int, int], like: Diagram) -> Diagram:
+    """`condition` with some variables renamed, compiled in the variable order of `like`."""
+    levels = {variable: renames.get(variable, variable) for variable in like.variables}
+    renamed = Renaming(Algebra(), levels)(condition)
+    return compile_in_order(renamed, dict(zip(like.variables, like.sizes, strict=True)))
+
+
 def _race(condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]]) -> Diagram:
     pending = iter(orders)
     runners = [_unfold(condition, next(pending), sizes)]
@@ -67,11 +74,13 @@ def _race(condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]]
 def _unfold(
     condition: Expr, order: list[int], sizes: Mapping[int, int]
 ) -> Generator[Progress, None, Diagram]:
+    """Compile in one order, and pause after every `_TURN` steps of work."""
     algebra = Algebra()
     root = Renaming(algebra, {variable: level for level, variable in enumerate(order)})(condition)
     states: list[Expr] = [] if root == 0 else [root]
     layers: list[list[Node]] = []
-    edges, pause = 0, _TURN
+    edges = 0
+    pause = _TURN
     for level, variable in enumerate(order):
         size = sizes[variable]
         assignments: dict[int, Assignment] = {}
@@ -101,7 +110,7 @@ def _unfold(
 
 
 def _possible(state: Expr, level: int, size: int) -> Iterable[int]:
-    """The positions worth trying: just one, if the state names it."""
+    """The positions worth trying: only one, if the state requires the variable to have it."""
     parts = state.active if isinstance(state, All) and size > 2 else (state,)
     named = [part.position for part in parts if isinstance(part, Is) and part.first == level]
     return [min(named)] if named else range(size)

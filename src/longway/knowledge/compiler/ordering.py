@@ -4,19 +4,11 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from longway.knowledge.compiler.terms import (
-    All,
-    Expr,
-    Sum,
-    Term,
-    Var,
-    conjuncts,
-    levels,
-    subterms,
-    walk,
-)
+from longway.knowledge.compiler import terms
+from longway.knowledge.compiler.terms import All, Expr, Sum, Term, Var
 
-_WIDE_SCOPE, _MOST_SUMS = 64, 16
+_WIDE_SCOPE = 64
+_MOST_SUMS = 16
 
 
 def candidates(
@@ -27,7 +19,7 @@ def candidates(
 ) -> Iterator[list[int]]:
     """Distinct orders of `variables`, the most promising first. Each of `blocks` stays together."""
     tried = []
-    parts = [_appearance(part, labels) for part in conjuncts(condition)]
+    parts = [_appearance(part, labels) for part in terms.conjuncts(condition)]
     for heuristic in (
         lambda: _interleaved(parts),
         lambda: _interleaved([_appearance(total, labels) for total in _sums(condition)] + parts),
@@ -58,7 +50,9 @@ def _appearance(expr: Expr, labels: frozenset[int]) -> list[int]:
         is_label = isinstance(term, Var) and term.first in labels
         return abs(weight) * (term.high - term.low), is_label
 
-    order, seen, stack = [], set(), [expr]
+    order = []
+    seen = set()
+    stack = [expr]
     while stack:
         term = stack.pop()
         if isinstance(term, int) or term in seen:
@@ -67,7 +61,7 @@ def _appearance(expr: Expr, labels: frozenset[int]) -> list[int]:
         if isinstance(term, Var):
             order.append(term.first)
         elif isinstance(term, Sum):
-            stack.extend(part for _, part in sorted(walk(term.chain), key=magnitude)[::-1])
+            stack.extend(part for _, part in sorted(terms.walk(term.chain), key=magnitude)[::-1])
         else:
             stack.extend(reversed(term.children()))
     return order
@@ -84,7 +78,8 @@ def _interleaved(sequences: Sequence[list[int]]) -> list[int]:
                 after[variable], after[previous] = after[previous], variable
                 last = variable if previous == last else last
             previous = variable
-    order, current = [], after[None]
+    order = []
+    current = after[None]
     while current is not None:
         order.append(current)
         current = after[current]
@@ -93,17 +88,17 @@ def _interleaved(sequences: Sequence[list[int]]) -> list[int]:
 
 def _sums(condition: Expr) -> list[Sum]:
     """The longest sums anywhere in `condition`, the longest first."""
-    sums = [term for term in subterms(condition) if isinstance(term, Sum)]
+    sums = [term for term in terms.subterms(condition) if isinstance(term, Sum)]
     return sorted(sums, key=lambda term: -len(term.children()))[:_MOST_SUMS]
 
 
 def _consulted(condition: Expr) -> set[int]:
-    """The variables that are more than a term of one sum, as y is in `d[y] == max(d)`.
+    """The variables that are used other than once in a sum, as y is in `d[y] == max(d)`.
 
-    Until such a label is fixed, a state must remember all that the rules may ask about it.
+    Such labels go first: until one is fixed, a state must remember the outcome for all its values.
     """
     uses: Counter[int] = Counter()
-    for term in subterms(condition):
+    for term in terms.subterms(condition):
         for child in term.children():
             if isinstance(child, Var):
                 uses[child.first] += 1 if isinstance(term, Sum) else 2
@@ -112,17 +107,18 @@ def _consulted(condition: Expr) -> set[int]:
 
 def _scopes(condition: Expr) -> list[set[int]]:
     """The variables of each innermost constraint, looking through `label == all(...)`."""
-    scopes, seen, stack = [], set(), list(conjuncts(condition))
+    scopes = []
+    seen = set()
+    stack = list(terms.conjuncts(condition))
     while stack:
         term = stack.pop()
         if isinstance(term, int) or term in seen:
             continue
         seen.add(term)
         nested = any(isinstance(c, Term) and len(c.children()) > 1 for c in term.children())
-        scope = levels(term)
-        if (isinstance(term, All) and not nested and len(scope) <= _WIDE_SCOPE) or 1 < len(
-            scope
-        ) <= 3:
+        scope = terms.levels(term)
+        is_clause = isinstance(term, All) and not nested and len(scope) <= _WIDE_SCOPE
+        if is_clause or 1 < len(scope) <= 3:
             scopes.append(scope)
         else:
             stack.extend(term.children())
@@ -165,6 +161,7 @@ def _labels_late(order: list[int], parts: Sequence[list[int]], labels: frozenset
 
 
 def _together(order: list[int], blocks: Sequence[Sequence[int]]) -> list[int]:
+    """`order`, with the variables of each block moved up to the first of them."""
     place = {variable: index for index, variable in enumerate(order)}
     start = dict(place)
     for block in blocks:

@@ -33,7 +33,8 @@ class Assignment:
         if isinstance(term, All):
             return self._conjunction(term)
         if isinstance(term, Sum):
-            parts, rest = [(term.chain.weight, self(term.chain.term))], term.chain.rest
+            parts = [(term.chain.weight, self(term.chain.term))]
+            rest = term.chain.rest
             while rest is not None and rest.term.first == self._level:
                 parts.append((rest.weight, self(rest.term)))
                 rest = rest.rest

@@ -1,7 +1,7 @@
 """The nodes that rules are made of once their loops are unrolled.
 
 A term is an integer function of the variables, and a condition is a term within 0..1. Variables
-are numbered by *level*, the order in which the compiler fixes them. Terms are interned by an
+are numbered by *level*, the order in which the compiler fixes them. Terms are hash-consed by an
 `Algebra`, so that two equal terms are one object.
 """
 
@@ -46,24 +46,25 @@ class Var(Term):
 
 
 class Link:
-    """A list of weighted terms, earliest first.
+    """An immutable linked list of weighted terms, earliest first.
 
-    Fixing a variable changes only the head, so that all states share one tail.
+    Fixing a variable changes only the head, so that all states share one tail. `low` and `high`
+    bound the sum from here on, and `gcd` is that of its weights.
     """
 
-    __slots__ = ("high", "low", "rest", "step", "term", "weight")
+    __slots__ = ("gcd", "high", "low", "rest", "term", "weight")
     low: int
     high: int
-    step: int
+    gcd: int
 
     def __init__(self, weight: int, term: Term, rest: Link | None) -> None:
         self.weight, self.term, self.rest = weight, term, rest
         low, high = weight * term.low, weight * term.high
-        self.low, self.high, self.step = min(low, high), max(low, high), abs(weight)
+        self.low, self.high, self.gcd = min(low, high), max(low, high), abs(weight)
         if rest is not None:
             self.low += rest.low
             self.high += rest.high
-            self.step = math.gcd(weight, rest.step)
+            self.gcd = math.gcd(weight, rest.gcd)
 
 
 def walk(link: Link | None) -> Iterator[tuple[int, Term]]:
@@ -133,7 +134,8 @@ class Apply(Term):
     __slots__ = ("arguments", "operation")
 
     def __init__(self, operation: str, arguments: tuple[Expr, ...], low: int, high: int) -> None:
-        self.operation, self.arguments, self.low, self.high = operation, arguments, low, high
+        self.operation, self.arguments = operation, arguments
+        self.low, self.high = low, high
         self.first = min([term.first for term in arguments if not isinstance(term, int)])
 
     def children(self) -> Sequence[Expr]:

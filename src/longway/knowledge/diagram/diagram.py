@@ -46,8 +46,10 @@ class Diagram:
         *,
         limit: int = limits.COMPILE_STEPS,
     ) -> Diagram:
-        """Unfold `expand(level, state)`, which gives the next state for each possible position."""
-        layers, states, edges = [], [root], 0
+        """Top-down construction: `expand(level, state)` gives the next state for each position."""
+        layers = []
+        states = [root]
+        edges = 0
         for level in range(len(variables)):
             following: dict[State, int] = {}
             layer = []
@@ -68,7 +70,7 @@ class Diagram:
     def reduced(
         variables: Sequence[int], sizes: Sequence[int], layers: list[list[Node]], ends: int
     ) -> Diagram:
-        """Drop the dead nodes of `layers` and merge equal ones. All `ends` last nodes accept."""
+        """Drop dead nodes and merge equal ones, bottom up. All `ends` last nodes accept."""
         merged = [0] * ends
         result: list[list[Node]] = []
         for layer in reversed(layers):
@@ -85,7 +87,8 @@ class Diagram:
     def of_rows(variables: Sequence[int], sizes: Sequence[int], rows: Rows) -> Diagram:
         """The set of `rows`, which have a column for each of `variables`."""
         layers: list[list[Node]] = []
-        nodes, width = np.zeros(len(rows), np.int64), min(1, len(rows))
+        nodes = np.zeros(len(rows), np.int64)  # a trie: for each row, the node of its prefix
+        width = min(1, len(rows))
         for column, size in zip(rows.T, sizes, strict=True):
             edges, nodes = np.unique(nodes * (size + 1) + column + 1, return_inverse=True)
             layers.append([{} for _ in range(width)])
@@ -118,15 +121,13 @@ class Diagram:
     @cached_property
     def key(self) -> Hashable:
         """Equal for two diagrams that hold the same tuples, whatever their variables."""
-        layers, order = [], [] if self.empty else [0]
+        layers = []
+        order = [] if self.empty else [0]
         for layer in self.layers:
-            number: dict[int, int] = {}
-            layers.append(
-                tuple(
-                    tuple([(p, number.setdefault(c, len(number))) for p, c in layer[n].items()])
-                    for n in order
-                )
-            )
+            number: dict[int, int] = {}  # nodes are numbered as they are first reached
+            edges = (layer[node].items() for node in order)
+            nodes = [tuple([(p, number.setdefault(c, len(number))) for p, c in e]) for e in edges]
+            layers.append(tuple(nodes))
             order = list(number)
         return self.empty, self.sizes, tuple(layers)
 
@@ -144,8 +145,10 @@ class Diagram:
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         """The assignments, lazily, in lexicographic order."""
-        if self.empty or not self.layers:
-            yield from [] if self.empty else [()]
+        if self.empty:
+            return
+        if not self.layers:
+            yield ()
             return
         path: list[int] = []
         stack = [iter(self.layers[0][0].items())]
@@ -177,7 +180,7 @@ class Diagram:
     # Sets from sets
 
     def fix(self, evidence: Mapping[int, int]) -> Diagram:
-        """The assignments of the other variables that go with `evidence`."""
+        """Conditioning: the assignments of the other variables that go with `evidence`."""
         kept = [i for i, variable in enumerate(self.variables) if variable not in evidence]
         stops = [*kept, len(self.variables)]
 
@@ -196,21 +199,27 @@ class Diagram:
             return {p: end for p, end in ends if end is not None}
 
         root = None if self.empty else skip(0, stops[0], 0)
-        return (
-            self.nothing(kept) if root is None else self.build(*self._columns(kept), root, expand)
-        )
+        if root is None:
+            return self.nothing(kept)
+        return self.build(*self._columns(kept), root, expand)
 
     def where(self, allowed: Mapping[int, Collection[int]]) -> Diagram:
         """The assignments in which each variable of `allowed` has one of its positions there."""
 
         def expand(level: int, node: int) -> dict[int, int]:
-            edges, keep = self.layers[level][node], allowed.get(self.variables[level])
+            edges = self.layers[level][node]
+            keep = allowed.get(self.variables[level])
             return edges if keep is None else {p: c for p, c in edges.items() if p in keep}
 
         return self if self.empty else self.build(self.variables, self.sizes, 0, expand)
 
+    def matching(self, positions: Mapping[int, int]) -> Diagram:
+        """The assignments that agree with `positions`. Unlike `fix`, it keeps their variables."""
+        allowed = {variable: {position} for variable, position in positions.items()}
+        return self.where(allowed) if allowed else self
+
     def project(self, variables: Collection[int]) -> Diagram:
-        """The assignments of `variables` that some assignment of the rest completes."""
+        """Existential quantification of all but `variables`, by subset construction."""
         kept = sorted(self.level_of[variable] for variable in variables)
         if self.empty:
             return self.nothing(kept)
@@ -235,15 +244,12 @@ class Diagram:
         return self.build(*self._columns(kept), root, expand)
 
     def widened(self, like: Diagram) -> Diagram:
-        """The same set over the variables of `like`, whose order it follows. The new are free."""
+        """The same set over the variables of `like`, in its order. Added variables are free."""
 
         def expand(level: int, node: int) -> Node:
-            own = self.level_of.get(like.variables[level])
-            return (
-                dict.fromkeys(range(like.sizes[level]), node)
-                if own is None
-                else self.layers[own][node]
-            )
+            if (own := self.level_of.get(like.variables[level])) is None:
+                return dict.fromkeys(range(like.sizes[level]), node)
+            return self.layers[own][node]
 
         return like.nothing() if self.empty else self.build(like.variables, like.sizes, 0, expand)
 
@@ -287,11 +293,9 @@ class Diagram:
 
         if self.empty or other.empty:
             return self
-        return (
-            self.build(self.variables, self.sizes, (0, 0), expand)
-            if self.layers
-            else self.nothing()
-        )
+        if not self.layers:
+            return self.nothing()
+        return self.build(self.variables, self.sizes, (0, 0), expand)
 
     # Many rows at once
 

@@ -8,7 +8,7 @@ from longway.knowledge import limits
 from longway.knowledge.diagram import Diagram
 
 Paths = tuple[tuple[int, int], ...]
-"""The nodes that some labels reach, each with the number of such labels, less a common factor."""
+"""The nodes that a concept prefix reaches, each with its count of labels, divided by the gcd."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def _advance(nodes: list[dict[int, int]], paths: Paths, position: int | None) ->
     counts: dict[int, int] = {}
     for node, count in paths:
         edges = nodes[node]
-        for child in edges.values() if position is None else [edges.get(position)]:
+        children = edges.values() if position is None else [edges.get(position)]
+        for child in children:
             if child is not None:
                 counts[child] = counts.get(child, 0) + count
     common = math.gcd(*counts.values())

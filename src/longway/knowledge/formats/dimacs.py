@@ -17,15 +17,12 @@ def tables(text: str, name: str, labels: Labels) -> dict[str, Any]:
     """The task's tables: a boolean per variable, and a rule per clause."""
     count, clauses = _parse(text, name)
     variables = {f"x{i}": "bool" for i in range(1, count + 1)}
-    rules = {
-        f"clause {number} (line {line})": " or ".join(
-            f"{'not ' * (v < 0)}x{abs(v)}" for v in clause
-        )
-        or "False"
-        for number, (line, clause) in enumerate(clauses, 1)
-    }
-    words = [] if labels is None else labels.split(",") if isinstance(labels, str) else labels
-    wanted = [str(word).strip().lower() for word in words]
+    rules = {}
+    for number, (line, clause) in enumerate(clauses, 1):
+        literals = (f"x{v}" if v > 0 else f"not x{-v}" for v in clause)
+        rules[f"clause {number} (line {line})"] = " or ".join(literals) or "False"
+    words = labels.split(",") if isinstance(labels, str) else labels
+    wanted = [] if words is None else [str(word).strip().lower() for word in words]
     if wanted == ["holds"]:
         formula = "holds == all([\n" + "".join(f"{rule},\n" for rule in rules.values()) + "])"
         return {"concepts": variables, "labels": {"holds": "bool"}, "rules": {"formula": formula}}

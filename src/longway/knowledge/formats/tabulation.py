@@ -75,6 +75,7 @@ def _positions(result: Any, labels: Sequence[Variable], call: str) -> list[int]:
 
 
 def _position(slot: Slot) -> str:
+    """A rule-language expression for the position of the value in `slot`."""
     values = slot.domain.values
     if slot.domain.kind == "bool":
         return slot.name
@@ -84,11 +85,13 @@ def _position(slot: Slot) -> str:
 
 
 def _index(slots: Sequence[Slot]) -> str:
-    parts, stride = [], 1
+    """A rule-language expression for the mixed-radix index of the values in `slots`."""
+    addends = []
+    stride = 1
     for slot in reversed(slots):
-        parts.append(f"{stride} * {_position(slot)}")
+        addends.append(f"{stride} * {_position(slot)}")
         stride *= len(slot.domain)
-    return " + ".join(parts)
+    return " + ".join(addends)
 
 
 def _lookup(table: Sequence[int], index: str) -> str:

@@ -47,11 +47,11 @@ class Functions:
             self._require(item.defined)
         return items(thing)
 
-    def until_false(self, steps: Iterable[tuple[Expr, Expr]]) -> Expr:
-        """The conjunction of (condition, defined) pairs, none of which is reached after a false."""
+    def short_circuit(self, operands: Iterable[tuple[Expr, Expr]]) -> Expr:
+        """`and` over (condition, defined) pairs. Each need be defined only if it is reached."""
         algebra = self._algebra
         passed: list[Expr] = []
-        for condition, defined in steps:
+        for condition, defined in operands:
             if defined != 1:
                 self.spend(len(passed))
                 self._require(algebra.implication(algebra.conjunction(passed), defined))
@@ -72,22 +72,21 @@ class Functions:
         return self._algebra.linear(0, [(1, part) for part in [number(start), *parts]])
 
     def all(self, things: Thing) -> Expr:
-        return self.until_false(
-            (self._algebra.implication(item.present, self._truth(item.value)), item.defined)
-            if item.present != 1
-            else (self._truth(item.value), item.defined)
-            for item in items(things)
-        )
+        return self.short_circuit((self._true_if_present(i), i.defined) for i in items(things))
+
+    def _true_if_present(self, item: Item) -> Expr:
+        holds = self._truth(item.value)
+        return holds if item.present == 1 else self._algebra.implication(item.present, holds)
 
     def any(self, things: Thing) -> Expr:
         negation = self._algebra.negation
-        opposite = [
-            Item(negation(self._truth(i.value)), i.present, i.defined) for i in items(things)
-        ]
-        return negation(self.all(opposite))
+        found = items(things)
+        negated = [Item(negation(self._truth(i.value)), i.present, i.defined) for i in found]
+        return negation(self.all(negated))
 
     def _extreme(self, arguments: Sequence[Thing], *, largest: bool) -> Expr:
-        algebra, found = self._algebra, self._spread(arguments)
+        algebra = self._algebra
+        found = self._spread(arguments)
         self._require(algebra.disjunction(item.present for item in found))
         if not found:
             return 0
@@ -110,18 +109,16 @@ class Functions:
 
     def range(self, *arguments: Thing) -> list[Item]:
         algebra = self._algebra
-        start, stop = (
-            map(number, arguments[:2]) if len(arguments) > 1 else (0, number(arguments[0]))
-        )
+        start = number(arguments[0]) if len(arguments) > 1 else 0
+        stop = number(arguments[1] if len(arguments) > 1 else arguments[0])
         step = constant(arguments[2], "the step of range") if len(arguments) > 2 else 1
         if step == 0:
             raise TaskError("the step of range cannot be 0.")
         if step != 1:
             start, stop = (constant(end, "with a step, each end of range") for end in (start, stop))
         low, high = bounds(start)[0], bounds(stop)[1]
-        self.spend(
-            max(0, (high - low) // step) * (1 + (max(abs(low), abs(high)).bit_length() >> 9))
-        )
+        cost_per_item = 1 + (max(abs(low), abs(high)).bit_length() >> 9)
+        self.spend(max(0, (high - low) // step) * cost_per_item)
         if isinstance(start, int) and isinstance(stop, int):
             return list(map(Item, range(start, stop, step)))
         found = []
@@ -140,7 +137,8 @@ class Functions:
         return self._algebra.bit_xor(*bits)
 
     def all_different(self, *arguments: Thing) -> Expr:
-        algebra, found = self._algebra, self._spread(arguments)
+        algebra = self._algebra
+        found = self._spread(arguments)
         self.spend(len(found) ** 2 // 2)
         clashes = []
         for a, b in itertools.combinations(found, 2):
@@ -150,7 +148,8 @@ class Functions:
         return algebra.negation(algebra.disjunction(clashes))
 
     def number(self, digits: Thing) -> Expr:
-        algebra, found = self._algebra, self.consume(digits)
+        algebra = self._algebra
+        found = self.consume(digits)
         algebra.check_size(10, len(found))
         parts: list[tuple[int, Expr]] = []
         weight: Expr = 1

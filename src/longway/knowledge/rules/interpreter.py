@@ -60,9 +60,10 @@ class Interpreter:
     def condition(self, rule: Rule) -> Expr:
         """The condition under which `rule` holds."""
         tree = rule.parse()
-        self._bad_index, self.mentioned = None, set()
+        self._bad_index = None
+        self.mentioned = set()
         try:
-            holds, defined = self._attempt(tree)
+            holds, defined = self._as_condition(tree)
         except _PlacedError as placed:
             raise rule.error_at(*placed.args) from None
         except RecursionError:
@@ -80,9 +81,8 @@ class Interpreter:
         if domain.kind == "name":
             codes, names = self._coded(domain)
             return Named(self.algebra.intern(Var, slots[0], codes), names)
-        return self.algebra.intern(
-            Var, slots[0], range(2) if domain.kind == "bool" else domain.values
-        )
+        values = range(2) if domain.kind == "bool" else domain.values
+        return self.algebra.intern(Var, slots[0], values)
 
     def _coded(self, domain: Domain) -> tuple[tuple[int, ...], frozenset[str]]:
         if id(domain) not in self._named:
@@ -102,7 +102,8 @@ class Interpreter:
         required, self._required = self._required, outer
         return thing, self.algebra.conjunction(required) if required else 1
 
-    def _attempt(self, node: ast.expr, *, negated: bool = False) -> tuple[Expr, Expr]:
+    def _as_condition(self, node: ast.expr, *, negated: bool = False) -> tuple[Expr, Expr]:
+        """Whether `node` is true, and the condition under which it is defined."""
         thing, defined = self._isolated(node)
         try:
             holds = self.algebra.truth(number(thing))
@@ -183,8 +184,8 @@ class Interpreter:
 
     def _boolop(self, node: ast.BoolOp) -> Thing:
         either = isinstance(node.op, ast.Or)
-        steps = (self._attempt(operand, negated=either) for operand in node.values)
-        passed = self._functions.until_false(steps)
+        conditions = (self._as_condition(operand, negated=either) for operand in node.values)
+        passed = self._functions.short_circuit(conditions)
         return self.algebra.negation(passed) if either else passed
 
     def _ifexp(self, node: ast.IfExp) -> Thing:
@@ -198,7 +199,7 @@ class Interpreter:
         return operands.choose(algebra, test, [no, yes])
 
     def _compare(self, node: ast.Compare) -> Thing:
-        def steps() -> Iterator[tuple[Expr, Expr]]:
+        def conditions() -> Iterator[tuple[Expr, Expr]]:
             left = self._evaluate(node.left)
             sides = itertools.pairwise([node.left, *node.comparators])
             for operator, (before, after) in zip(node.ops, sides, strict=True):
@@ -210,14 +211,15 @@ class Interpreter:
                 yield holds, self.algebra.conjunction([defined, also])
                 left = right
 
-        return self._functions.until_false(steps())
+        return self._functions.short_circuit(conditions())
 
     def _check_literals(self, side: ast.expr, other: ast.expr) -> None:
-        """Comparing a variable with a number that it can never equal is a slip."""
+        """Refuse to compare a variable with a number outside its domain, which is likely a typo."""
         variable = self._declared(side)
         if variable is None or variable.domain.kind == "name":
             return
-        for node in other.elts if isinstance(other, ast.List | ast.Tuple) else [other]:
+        compared = other.elts if isinstance(other, ast.List | ast.Tuple) else [other]
+        for node in compared:
             negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
             literal = node.operand if isinstance(node, ast.UnaryOp) and negative else node
             if isinstance(literal, ast.Constant) and isinstance(literal.value, int):
@@ -242,7 +244,8 @@ class Interpreter:
             ]
             outer, self._required = self._required, []
             holds = self._functions.any(matches)
-            defined, self._required = algebra.conjunction(self._required), outer
+            defined = algebra.conjunction(self._required)
+            self._required = outer
         else:
             holds = operands.equal(algebra, left, right)
         negated = isinstance(operator, ast.NotEq | ast.NotIn)
@@ -264,7 +267,8 @@ class Interpreter:
             raise TaskError("write one index per bracket, as in cell[1][2].")
         if not self._declared(node):
             operands.fixed_items(self._functions.consume(found))
-        index, size = number(self._evaluate(node.slice)), len(found)
+        index = number(self._evaluate(node.slice))
+        size = len(found)
         for sign, gap in ((1, 1 - size), (-1, -size)):
             self._require(algebra.is_nonpositive(algebra.linear(gap, [(sign, index)])))
         if not found:
@@ -285,8 +289,8 @@ class Interpreter:
     def _call(self, node: ast.Call) -> Thing:
         assert isinstance(node.func, ast.Name)
         if node.func.id == "implies":
-            steps = (self._attempt(a, negated=bool(i)) for i, a in enumerate(node.args))
-            return self.algebra.negation(self._functions.until_false(steps))
+            conditions = (self._as_condition(a, negated=bool(i)) for i, a in enumerate(node.args))
+            return self.algebra.negation(self._functions.short_circuit(conditions))
         arguments = [self._evaluate(argument) for argument in node.args]
         thing: Thing = getattr(self._functions, node.func.id)(*arguments)
         return thing
@@ -305,14 +309,16 @@ class Interpreter:
     def _loop(
         self, element: ast.expr, clauses: Sequence[ast.comprehension], source: Thing, reached: Expr
     ) -> Iterator[Item]:
-        algebra, clause = self.algebra, clauses[0]
+        """Unroll the first of a comprehension's `clauses` over `source`, where `reached` holds."""
+        algebra = self.algebra
+        clause = clauses[0]
         for item in operands.items(source):
             self._bind(clause.target, item.value)
             defined = [algebra.implication(reached, item.defined)] if item.defined != 1 else []
             present = reached if item.present == 1 else algebra.conjunction([reached, item.present])
             for test in clause.ifs:
                 if present != 0:
-                    holds, test_defined = self._attempt(test)
+                    holds, test_defined = self._as_condition(test)
                     defined.append(algebra.implication(present, test_defined))
                     present = algebra.conjunction([present, holds])
             value: Thing = 0

@@ -60,9 +60,7 @@ class Rule:
         try:
             tree = self._tree()
         except SyntaxError as error:
-            hint = ""
-            if self._character(error) == "=":
-                hint = " To compare, write ==."
+            hint = " To compare, write ==." if self._character(error) == "=" else ""
             cause = f"{error.msg.partition('. ')[0]}.{hint}"
             raise self.error(TaskError, error.lineno or 1, error.offset or 10**9, cause) from None
         except (RecursionError, MemoryError):
@@ -129,6 +127,7 @@ def _objection(node: ast.expr) -> str | None:
             return f"{name} takes no keyword arguments."
         least, most = ARITY[name]
         if not least <= len(node.args) <= (most or len(node.args)):
-            wanted = least if least == most else f"{least} to {most}" if most else "1 or more"
+            span = f"{least} to {most}" if most else "1 or more"
+            wanted = least if least == most else span
             return f"{name} takes {wanted} argument(s), not {len(node.args)}."
     return None
