@@ -31,15 +31,15 @@ class Count:
         return cls.of(base**exponent) if log10 < MOST_DIGITS else cls(log10, None)
 
     @classmethod
-    def injections(cls, targets: int, sources: int) -> Self:
-        """targets! / (targets - sources)!"""
-        if sources >= 1e300:
+    def injections(cls, images: int, rows: int) -> Self:
+        """The one-to-one maps of `rows` things into `images`: images! / (images - rows)!"""
+        if rows >= 1e300:
             return cls(math.inf, None)
-        if sources * 10**6 < targets:  # the two log-gammas would cancel
-            log10 = sources * (math.log10(targets) - sources / targets / 2 / math.log(10))
+        if rows * 10**6 < images:  # the two log-gammas would cancel
+            log10 = rows * (math.log10(images) - rows / images / 2 / math.log(10))
         else:
-            log10 = (math.lgamma(targets + 1) - math.lgamma(targets - sources + 1)) / math.log(10)
-        return cls.of(math.perm(targets, sources)) if log10 < MOST_DIGITS else cls(log10, None)
+            log10 = (math.lgamma(images + 1) - math.lgamma(images - rows + 1)) / math.log(10)
+        return cls.of(math.perm(images, rows)) if log10 < MOST_DIGITS else cls(log10, None)
 
     @classmethod
     def product(cls, factors: Iterable[Count]) -> Self:

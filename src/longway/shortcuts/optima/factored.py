@@ -1,7 +1,9 @@
 """The optima where each encoder has its own map, as the solutions of a constraint problem."""
 
 import contextlib
+import itertools
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
@@ -23,35 +25,35 @@ from longway.shortcuts.search.solver import Search
 from longway.shortcuts.search.unknowns import Unknowns
 
 _DISTINCT_ROWS = 20_000
-_EAGER_WORK, _LIGHT_CELLS, _COUNTED_CELLS = 60_000, 20_000, 3_000_000
+_EAGER_WORK = 60_000  # rows times edges, above which a table's constraints are generated lazily
+_LIGHT_CELLS = 20_000  # above this, a few branches are tried before the component counter
+_COUNTED_CELLS = 3_000_000  # above this, the component counter is not used
 _FEW_BRANCHES = 100
 _WALK_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
 
 
 class Factored(Space):
-    """Three ways to the count, of which the cheapest that applies is used.
+    """There are three ways to count, of which the cheapest that applies is used.
 
-    1. Where no encoder is shared, a walk often gives all optima as one diagram.
-    2. Where the rows can be listed, `ComponentCounter` splits their constraints into components.
-    3. Otherwise `Branching` walks the optima with the solver.
+    1. Where no encoder is shared, a `FrontierWalk` often compiles all optima to one diagram.
+    2. Where the rows can be listed, `ComponentCounter` counts the models of their constraints.
+    3. Otherwise `Branching` enumerates the optima with the SAT solver, up to symmetry.
     """
 
     def __init__(self, problem: Problem, clock: Clock, relations: Relations | None = None) -> None:
         super().__init__(problem, clock)
-        self.unknowns, self._relations = Unknowns(problem), relations or Relations()
+        self.unknowns = Unknowns(problem)
+        self._relations = relations or Relations()
         self._counter = ComponentCounter(self.unknowns.kinds, clock)
         self._feasible = self.unknowns.domains
-        self._seen = [0] * len(problem.encoders)
-        for unit in self.unknowns.first:
-            self._seen[unit.encoder] += 1
+        self._seen = Counter(unit.encoder for unit in self.unknowns.first)
 
     def seen(self, encoder: int) -> int:
         return self._seen[encoder]
 
     def unseen(self, encoder: int) -> Iterator[Joint]:
-        return (
-            j for j in self.problem.joints(encoder) if Unit(encoder, j) not in self.unknowns.first
-        )
+        seen = self.unknowns.first
+        return (joint for joint in self.problem.joints(encoder) if Unit(encoder, joint) not in seen)
 
     def input_showing(self, unit: Unit) -> Input:
         return self.unknowns.inputs.get(unit) or super().input_showing(unit)
@@ -63,9 +65,9 @@ class Factored(Space):
 
     @cached_property
     def _obligations(self) -> list[RowTable | Distinctness | FrontierWalk]:
-        return [item for support in self.problem.supports for item in self._oblige(support)]
+        return [o for support in self.problem.supports for o in self._obligations_of(support)]
 
-    def _oblige(self, support: Support) -> list[RowTable | Distinctness | FrontierWalk]:
+    def _obligations_of(self, support: Support) -> list[RowTable | Distinctness | FrontierWalk]:
         tables = row_tables(support, self.unknowns, self._relations, self.clock)
         if tables is not None and not self.problem.reconstruction:
             return [*tables]
@@ -92,40 +94,31 @@ class Factored(Space):
     def _constraints(self) -> list[Constraint] | None:
         """Every constraint, if they can be listed."""
         listed = [item for item in self._obligations if not isinstance(item, FrontierWalk)]
-        if len(listed) == len(self._obligations) and self._cells <= _COUNTED_CELLS:
+        if self._cells <= _COUNTED_CELLS:
             with contextlib.suppress(LimitError):
-                return [
-                    constraint for item in listed for constraint in item.constraints(self.clock)
-                ]
+                return [found for item in listed for found in item.constraints(self.clock)]
         return None
 
     @cached_property
     def _cells(self) -> float:
-        sizes = (
-            math.inf
-            if isinstance(o, FrontierWalk)
-            else o.cells.size
-            if isinstance(o, RowTable)
-            else 0
-            for o in self._obligations
-        )
-        return sum(sizes)
+        """The size of the row tables, or infinity if some support is not listed."""
+        if any(isinstance(item, FrontierWalk) for item in self._obligations):
+            return math.inf
+        return sum(item.cells.size for item in self._obligations if isinstance(item, RowTable))
 
     def new_search(self) -> Search:
-        unknowns = self.unknowns
+        """A SAT solver whose solutions are the optima. Large obligations join it lazily."""
         eager: list[Constraint] = []
         lazy: list[Obligation] = []
         if self.diagram is not None:
             eager.append((self._relations.intern(self.diagram), self.diagram.variables))
-        for item in self._obligations if self.diagram is None else ():
-            if (
-                isinstance(item, RowTable)
-                and len(item.cells) * item.target.diagram.edges <= _EAGER_WORK
-            ):
-                eager += item.constraints(self.clock)
-            else:
-                lazy.append(item)
-        search = Search(unknowns.sizes, unknowns.domains, lazy, self.clock)
+        else:
+            for item in self._obligations:
+                if isinstance(item, RowTable) and item.encoding_size <= _EAGER_WORK:
+                    eager += item.constraints(self.clock)
+                else:
+                    lazy.append(item)
+        search = Search(self.unknowns.sizes, self.unknowns.domains, lazy, self.clock)
         for constraint in eager:
             search.require(constraint)
         return search
@@ -137,61 +130,51 @@ class Factored(Space):
     @cached_property
     def _changes(self) -> list[int]:
         """Assumptions that ask for a map that changes a row."""
-        intended = self.unknowns.intended
-        return (
-            [self._search.any_of(-x for x in self._search.literals(intended))] if intended else []
-        )
+        if not (intended := self.unknowns.intended):
+            return []
+        return [self._search.any_of(-literal for literal in self._search.literals(intended))]
 
     # Queries
 
     def shortcuts(self) -> Iterator[Moves]:
         if not all(self.unknowns.domains):
             return
-        search, count = self._search, 1
-        switch = search.fresh()
-        while True:
+        search = self._search
+        blocking = search.fresh()  # selects the clauses that block the shortcuts found so far
+        for known_optima in itertools.count(2):
             search.prefer(self.unknowns.intended or self.unknowns.identity)
-            if (found := search.find([*self._changes, switch])) is None:
+            if (found := search.find([*self._changes, blocking])) is None:
                 return
-            self.at_least = max(self.at_least, count := count + 1)
-            search.clause([-switch, *(-literal for literal in search.literals(found))])
+            self.at_least = max(self.at_least, known_optima)
+            search.clause([-blocking, *(-literal for literal in search.literals(found))])
             yield self.unknowns.moves(found)
 
     def changing(self, units: Collection[Unit]) -> int:
-        """For `rival`: a demand that one of `units` be changed."""
+        """A selector for `counterexample`, which requires that one of `units` be changed."""
         return self._search.any_of(-literal for literal in self._unchanged(units))
 
     def _unchanged(self, units: Collection[Unit]) -> list[int]:
-        unknowns = self.unknowns
-        return [
-            self._search.starts[v] + unknowns.identity[v]
-            for unit in units
-            for v in unknowns.variables_of(unit)
-        ]
+        starts = self._search.starts
+        return [starts[v] + position for v, position in self.unknowns.fixing(units).items()]
 
-    def counterexample(self, pinned: Collection[Unit], demand: int) -> Moves | None:
-        """An optimum that leaves `pinned` unchanged, and meets a demand from `changing`."""
+    def counterexample(self, pinned: Collection[Unit], selector: int) -> Moves | None:
+        """An optimum that leaves `pinned` unchanged, under a selector from `changing`."""
         self._search.prefer(self.unknowns.identity)
-        found = self._search.find([demand, *self._unchanged(pinned)])
+        found = self._search.find([selector, *self._unchanged(pinned)])
         return None if found is None else self.unknowns.moves(found)
 
     def free_units(self) -> set[Unit]:
         """Units that can change by themselves, because no rule reads them."""
         if self.problem.reconstruction:
             return set()
-        unknowns, read = self.unknowns, set()
+        unknowns, shown_by = self.unknowns, self.problem.shown_by
+        read = set()
         for support in self.problem.supports:
-            for slot in terms.levels(support.knowledge.condition).intersection(
-                self.problem.shown_by
-            ):
-                encoder, item = self.problem.shown_by[slot]
+            for slot in terms.levels(support.knowledge.condition).intersection(shown_by):
+                encoder, item = shown_by[slot]
                 read.add((encoder, item.slots.index(slot)))
         triples = zip(unknowns.units, unknowns.outputs, unknowns.domains, strict=True)
-        return {
-            u
-            for u, output, mask in triples
-            if (u.encoder, output) not in read and mask.bit_count() > 1
-        }
+        return {u for u, o, mask in triples if (u.encoder, o) not in read and mask.bit_count() > 1}
 
     def feasible(self) -> list[int]:
         """For each variable, the positions that it has in some optimum."""
@@ -203,16 +186,13 @@ class Factored(Space):
         domains = self.unknowns.domains
         if self.diagram is not None:
             return [mask_of(self.diagram.positions(variable)) for variable in range(len(domains))]
-        masks, search = [0] * len(domains), self._search
-        while True:
-            missing = [
-                list(bits(domain & ~mask)) for domain, mask in zip(domains, masks, strict=True)
-            ]
+        search = self._search
+        masks = [0] * len(domains)
+        while True:  # ask for an optimum with some value that no earlier one had
+            missing = [list(bits(d & ~mask)) for d, mask in zip(domains, masks, strict=True)]
             pairs = zip(missing, self.unknowns.identity, strict=True)
-            search.prefer([values[0] if values else own for values, own in pairs])
-            wanted = search.any_of(
-                s + p for s, ps in zip(search.starts, missing, strict=True) for p in ps
-            )
+            search.prefer([values[0] if values else true for values, true in pairs])
+            wanted = search.any_of(search.starts[v] + p for v, ps in enumerate(missing) for p in ps)
             found = search.find([wanted])
             search.clause([-wanted])
             if found is None:
@@ -221,27 +201,20 @@ class Factored(Space):
 
     def confusions(self) -> Confusions:
         found: Confusions = {}
-        for unit, output, mask in zip(
-            self.unknowns.units, self.unknowns.outputs, self.feasible(), strict=True
-        ):
+        units, outputs = self.unknowns.units, self.unknowns.outputs
+        for unit, output, mask in zip(units, outputs, self.feasible(), strict=True):
             found.setdefault((unit.encoder, output, unit.joint[output]), set()).update(bits(mask))
         return found
 
     def count(self, pinned: Collection[Unit] = ()) -> Count:
         domains = list(self._feasible)
-        for variable in (
-            variable for unit in pinned for variable in self.unknowns.variables_of(unit)
-        ):
-            domains[variable] &= 1 << self.unknowns.identity[variable]
+        fixed = self.unknowns.fixing(pinned)
+        for variable, position in fixed.items():
+            domains[variable] &= 1 << position
         if not all(domains):
             return Count.of(0)
         if self.diagram is not None:
-            held = {
-                v: set(bits(domains[v]))
-                for unit in pinned
-                for v in self.unknowns.variables_of(unit)
-            }
-            return Count.of((self.diagram.where(held) if held else self.diagram).count)
+            return Count.of(self.diagram.matching(fixed).count)
         if self._cells > _LIGHT_CELLS or self.problem.reconstruction:
             with contextlib.suppress(LimitError):
                 return self._branch(domains, _FEW_BRANCHES)
@@ -260,14 +233,13 @@ class Factored(Space):
             self.at_least = max(self.at_least, branching.found)
 
     def breach(self, moves: Moves) -> Breach | None:
-        unknowns, assignment = self.unknowns, self.unknowns.assignment(moves)
+        unknowns = self.unknowns
+        assignment = unknowns.assignment(moves)
         for obligation in self._obligations:
             for violation in obligation.violations(assignment):
                 return violation.breach(obligation.support)
-        for unit, position, domain in zip(
-            unknowns.units, assignment, unknowns.domains, strict=True
-        ):
-            if not domain >> position & 1:
+        for unit, position, mask in zip(unknowns.units, assignment, unknowns.domains, strict=True):
+            if not mask >> position & 1:
                 known = dict(zip(unknowns.inputs[unit].slots, unit.joint, strict=True))
                 return Breach("annotation", self.problem.supports[0].containing(known))
         return None

@@ -7,21 +7,30 @@ from dataclasses import replace
 from functools import cached_property
 
 from longway.errors import LimitError
-from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_in_order
-from longway.knowledge.compiler.rewriting import Renaming
+from longway.knowledge.compiler.compiling import compile_renamed
 from longway.knowledge.variables import Domain
 from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.space import Confusions, Space
 from longway.shortcuts.problem.clock import Clock
-from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Reordered, Unit
+from longway.shortcuts.problem.problem import (
+    Breach,
+    Joint,
+    Moves,
+    Problem,
+    Reordered,
+    Unit,
+    sources_of,
+)
 from longway.shortcuts.search.relations import Relations, bits
 from longway.shortcuts.search.unknowns import MOST_UNITS
 
 
 class Permuted(Space):
-    """Reorderings that differ only among concepts that the rules treat alike are counted once."""
+    """One `Factored` search per reordering, up to the symmetries of the rules.
+
+    A reordering, `sources`, says for each concept slot which slot's map fills it.
+    """
 
     def __init__(self, problem: Problem, clock: Clock) -> None:
         super().__init__(problem, clock)
@@ -48,56 +57,48 @@ class Permuted(Space):
         annotated = {slot for pin in problem.pins for slot, _ in pin}.union(problem.annotated_slots)
         models = knowledge.diagram
 
-        def alike(one: int, other: int) -> bool:
+        def symmetric(one: int, other: int) -> bool:
             self.clock.check()
             if one in annotated or other in annotated:
                 return False
-            swap = {slot: slot for slot in models.variables} | {one: other, other: one}
-            swapped = Renaming(Algebra(), swap)(knowledge.condition)
-            return (
-                compile_in_order(
-                    swapped, dict(zip(models.variables, models.sizes, strict=True))
-                ).key
-                == models.key
-            )
+            swapped = compile_renamed(knowledge.condition, {one: other, other: one}, models)
+            return swapped.key == models.key
 
         classes: list[list[int]] = []
         for slots in self._by_domain.values():
             start = len(classes)
             for slot in slots:
-                home = next(
-                    (members for members in classes[start:] if alike(members[0], slot)), None
-                )
-                classes.append([slot]) if home is None else home.append(slot)
+                for members in classes[start:]:
+                    if symmetric(members[0], slot):
+                        members.append(slot)
+                        break
+                else:
+                    classes.append([slot])
         return classes
 
-    def _orders(
+    def _representatives(
         self, classes: Sequence[list[int]], sources: dict[int, int]
     ) -> Iterator[dict[int, int]]:
-        """One reordering for each way to share the concepts among the classes."""
+        """One reordering from each orbit: each way to divide the concepts among the classes."""
         if not classes:
             yield sources
             return
-        same = self._by_domain[self.problem.knowledge.slots[classes[0][0]].domain]
-        free = [
-            slot for slot in dict.fromkeys([*classes[0], *same]) if slot not in sources.values()
-        ]
-        for chosen in itertools.combinations(free, len(classes[0])):
-            yield from self._orders(
-                classes[1:], sources | dict(zip(classes[0], chosen, strict=True))
-            )
+        first, *rest = classes
+        same_domain = self._by_domain[self.problem.knowledge.slots[first[0]].domain]
+        free = [s for s in dict.fromkeys([*first, *same_domain]) if s not in sources.values()]
+        for chosen in itertools.combinations(free, len(first)):
+            yield from self._representatives(rest, sources | dict(zip(first, chosen, strict=True)))
 
-    def _within(
+    def _orbit(
         self, sources: dict[int, int], classes: Sequence[list[int]]
     ) -> Iterator[dict[int, int]]:
-        """Every reordering that `sources` stands for."""
+        """Every reordering that differs from `sources` only within the classes."""
         if not classes:
             yield sources
             return
-        for order in itertools.permutations([sources[slot] for slot in classes[0]]):
-            yield from self._within(
-                sources | dict(zip(classes[0], order, strict=True)), classes[1:]
-            )
+        first, *rest = classes
+        for order in itertools.permutations([sources[slot] for slot in first]):
+            yield from self._orbit(sources | dict(zip(first, order, strict=True)), rest)
 
     def _space(self, sources: Mapping[int, int]) -> Factored:
         self.clock.check()
@@ -106,49 +107,46 @@ class Permuted(Space):
 
     def shortcuts(self) -> Iterator[Moves]:
         yield from self._plain.shortcuts()
-        for sources in self._orders(self._classes, {}):
-            swaps = (
-                sources | {c[0]: sources[s], s: sources[c[0]]} for c in self._classes for s in c[1:]
-            )
-            probes = itertools.chain([sources], swaps if self._space(sources).count().value else ())
+        for sources in self._representatives(self._classes, {}):
+            # Transpositions generate an orbit, so it has a shortcut only if one of these has.
+            probes = [sources]
+            if self._space(sources).count().value:
+                pairs = ((first, slot) for first, *others in self._classes for slot in others)
+                probes += [sources | {a: sources[b], b: sources[a]} for a, b in pairs]
             if all(next(self._space(order).shortcuts(), None) is None for order in probes):
                 continue
-            for space in map(self._space, self._within(sources, self._classes)):
-                for moves in space.shortcuts() if space.problem.sources else ():
-                    reordered = Reordered(moves)
-                    reordered.sources = space.problem.sources
-                    yield reordered
+            for space in map(self._space, self._orbit(sources, self._classes)):
+                if space.problem.sources:  # the identity came first
+                    for moves in space.shortcuts():
+                        yield Reordered(moves, space.problem.sources)
 
     def confusions(self) -> Confusions:
         found: Confusions = {}
-        for sources in self._orders(self._classes, {}):
+        for sources in self._representatives(self._classes, {}):
             space = self._space(sources)
             feasible = space.feasible()
-            for members in self._classes if all(feasible) else ():
+            if not all(feasible):
+                continue
+            for members in self._classes:
                 for slot, other in itertools.product(members, members):
                     self.clock.check()
                     rows = self.problem.supports[0].listed({slot, sources[other]}, MOST_UNITS)
                     assert rows is not None
-                    pairs = zip(
-                        rows[:, slot].tolist(),
-                        space.unknowns.predictors(rows, other).tolist(),
-                        strict=True,
-                    )
-                    for position, variable in set(pairs):
-                        found.setdefault((slot, 0, position), set()).update(
-                            bits(feasible[variable])
-                        )
+                    variables = space.unknowns.predictors(rows, other).tolist()
+                    for true, variable in set(zip(rows[:, slot].tolist(), variables, strict=True)):
+                        found.setdefault((slot, 0, true), set()).update(bits(feasible[variable]))
         return found
 
     def count(self, pinned: Collection[Unit] = ()) -> Count:
-        orders, total = math.prod(math.factorial(len(members)) for members in self._classes), 0
-        for sources in self._orders(self._classes, {}):
+        orbit_size = math.prod(math.factorial(len(members)) for members in self._classes)
+        total = 0
+        for sources in self._representatives(self._classes, {}):
             count = self._space(sources).count()
             if count.value is None:
                 raise LimitError("the count has too many digits")
-            total += orders * count.value
+            total += orbit_size * count.value
             self.at_least = max(self.at_least, total)
         return Count.of(total)
 
     def breach(self, moves: Moves) -> Breach | None:
-        return self._space(moves.sources if isinstance(moves, Reordered) else {}).breach(moves)
+        return self._space(sources_of(moves)).breach(moves)

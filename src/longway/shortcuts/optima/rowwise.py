@@ -1,10 +1,14 @@
-"""The optima of one encoder that sees the whole row. Rows are then independent: closed forms."""
+"""The optima of one encoder that sees the whole row.
+
+Each row then picks its image by itself, so the count has a closed form: a product, over groups of
+rows with the same candidates, of powers or (under reconstruction) falling factorials.
+"""
 
 import collections
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -14,7 +18,7 @@ from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.optima.space import Confusions, Space
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.problem import Breach, Joint, Moves, Problem, Unit
-from longway.tables.annotations import covered
+from longway.tables.annotations import Pin, covered
 
 _LISTED = 20_000
 Context = tuple[int, ...]
@@ -36,6 +40,7 @@ class Group:
     givens: Joint
     """The rows' givens, if the map sees them."""
     contexts: tuple[Context, ...]
+    """All that the rows occur with, which their images must admit too."""
 
     @cached_property
     def vacant(self) -> Diagram:
@@ -50,14 +55,14 @@ class Rowwise(Space):
         self.slots = problem.encoders[0].inputs[0].slots
         self._concepts = len(self._knowledge.concept_slots)
         self._given_slots = self.slots[self._concepts :]
-        self._target = self._support.with_gaps(self._knowledge.diagram)
-        self.order = [slot for slot in self._target.variables if slot < self._concepts]
+        self._models = self._support.with_gaps(self._knowledge.diagram)
+        self.order = [slot for slot in self._models.variables if slot < self._concepts]
         self._sizes = [len(self._knowledge.slots[slot].domain) for slot in self.order]
-        self._fitting: dict[Context, Diagram] = {}
+        self._by_context: dict[Context, Diagram] = {}
         self._found: list[Group] = []
         self._pending = self._all_groups()
         if problem.reconstruction:
-            self._check_separate()
+            self._require_disjoint()
 
     # Between units and the paths of diagrams
 
@@ -65,12 +70,13 @@ class Rowwise(Space):
         positions = dict(zip(self.order, path, strict=True))
         return Unit(0, (*(positions[slot] for slot in self.slots[: self._concepts]), *givens))
 
-    def _path(self, joint: Joint) -> tuple[int, ...]:
+    def _path(self, joint: Joint) -> Joint:
         positions = dict(zip(self.slots, joint, strict=True))
         return tuple(positions[slot] for slot in self.order)
 
     def group_of(self, unit: Unit) -> Group | None:
-        path, givens = self._path(unit.joint), unit.joint[self._concepts :]
+        path = self._path(unit.joint)
+        givens = unit.joint[self._concepts :]
         return next((g for g in self.groups() if g.givens == givens and path in g.rows), None)
 
     # Groups
@@ -93,52 +99,45 @@ class Rowwise(Space):
         rows = self._support.listed(range(len(self._knowledge.slots)), _LISTED)
         groups: Iterator[Group]
         if rows is None:
-            groups = (part for group in self._assumed_groups() for part in self._split(group))
+            groups = (piece for group in self._assumed_groups() for piece in self._split(group))
         else:
-            groups = self._listed_groups(
-                rows if self._support.assumed else self._support.pairs(self._target)
-            )
-        return (
-            self._less_taken(groups) if self.problem.reconstruction and self._annotated else groups
-        )
+            pairs = rows if self._support.assumed else self._support.pairs(self._models)
+            groups = self._listed_groups(pairs)
+        if self.problem.reconstruction and self.problem.annotated:
+            return self._without_taken(groups)
+        return groups
 
-    @property
-    def _annotated(self) -> bool:
-        return bool(self.problem.pins) or self.problem.annotated_rows is not None
-
-    def _fits(self, contexts: Iterable[Context]) -> Diagram:
+    def _admitting(self, contexts: Sequence[Context]) -> Diagram:
         """The vectors that admit all of `contexts`."""
-        result = None
         for context in contexts:
-            if context not in self._fitting:
-                self._fitting[context] = self._target.fix(dict(enumerate(context, self._concepts)))
-            result = self._fitting[context] if result is None else result & self._fitting[context]
-        assert result is not None
-        return result
+            if context not in self._by_context:
+                evidence = dict(enumerate(context, self._concepts))
+                self._by_context[context] = self._models.fix(evidence)
+        return reduce(Diagram.__and__, [self._by_context[context] for context in contexts])
 
     def _listed_groups(self, pairs: Rows) -> Iterator[Group]:
-        held = covered(self.problem.pins, pairs)[:, : self._concepts]
+        """Rows grouped by their givens, their contexts and their annotated positions."""
+        annotated_cells = covered(self.problem.pins, pairs)[:, : self._concepts]
         if (annotated := self.problem.annotated_rows) is not None:
             slots = [slot for slot in self.slots if annotated[0, slot] != UNKNOWN]
             wanted = {row.tobytes() for row in annotated[:, slots]}
             matches = [row.tobytes() in wanted for row in pairs[:, slots]]
-            held[np.ix_(np.flatnonzero(matches), np.array(self.problem.annotated_slots))] = True
+            columns = np.array(self.problem.annotated_slots)
+            annotated_cells[np.ix_(np.flatnonzero(matches), columns)] = True
         members: dict[bytes, list[int]] = {}
         for index, joint in enumerate(pairs[:, self.slots]):
             members.setdefault(joint.tobytes(), []).append(index)
-        alike: dict[tuple[Joint, tuple[Context, ...], Hashable], list[int]] = {}
+        alike: dict[tuple[Joint, tuple[Context, ...], Pin], list[int]] = {}
         for indices in members.values():
             row = pairs[indices[0]].tolist()
+            givens = tuple(row[slot] for slot in self._given_slots)
             contexts = tuple(sorted(map(tuple, pairs[indices, self._concepts :].tolist())))
-            pinned = tuple((s, row[s]) for s in np.flatnonzero(held[indices].any(axis=0)).tolist())
-            alike.setdefault(
-                (tuple(row[s] for s in self._given_slots), contexts, pinned), []
-            ).append(indices[0])
-        for (givens, contexts, pinned), indices in alike.items():  # type: ignore[assignment]
+            slots = np.flatnonzero(annotated_cells[indices].any(axis=0)).tolist()
+            pinned = tuple((slot, row[slot]) for slot in slots)
+            alike.setdefault((givens, contexts, pinned), []).append(indices[0])
+        for (givens, contexts, pinned), indices in alike.items():
             rows = Diagram.of_rows(self.order, self._sizes, pairs[np.ix_(indices, self.order)])
-            candidates = self._fits(contexts)
-            candidates = candidates.where({s: {p} for s, p in pinned}) if pinned else candidates
-            yield Group(rows, candidates, givens, contexts)
+            yield Group(rows, self._admitting(contexts).matching(dict(pinned)), givens, contexts)
 
     def _assumed_groups(self) -> Iterator[Group]:
         """Vectors grouped by the contexts that they admit, without listing them."""
@@ -146,29 +145,28 @@ class Rowwise(Space):
         seen = self._support.diagram.project(knowledge.given_slots + knowledge.label_slots)
         order = [seen.level_of[slot] for slot in sorted(seen.variables)]
         contexts = (tuple(path[level] for level in order) for path in seen)
-        sighted = len(self._given_slots) == len(knowledge.given_slots)
-        if knowledge.deterministic and sighted and not self._support.gaps:
+        sees_givens = len(self._given_slots) == len(knowledge.given_slots)
+        if knowledge.deterministic and sees_givens and not self._support.gaps:
             for context in contexts:
-                rows = self._fits([context])
+                rows = self._admitting([context])
                 yield Group(rows, rows, context[: len(self._given_slots)], (context,))
             return
         groups: list[Group] = []
-        for context in contexts:
-            fitting, givens = self._fits([context]), context[: len(self._given_slots)]
-            rest, before, groups = fitting, groups, []
-            for group in before:
+        for context in contexts:  # partition refinement: each context splits the groups it cuts
+            givens = context[: len(self._given_slots)]
+            ungrouped = fitting = self._admitting([context])
+            refined = []
+            for group in groups:
                 self.clock.check()
                 if group.givens != givens or (inside := group.rows & fitting).empty:
-                    groups.append(group)
+                    refined.append(group)
                     continue
-                groups.append(
-                    Group(inside, group.candidates & fitting, givens, (*group.contexts, context))
-                )
-                groups.append(replace(group, rows=group.rows - fitting))
-                rest -= inside
-            groups = [
-                g for g in [*groups, Group(rest, fitting, givens, (context,))] if not g.rows.empty
-            ]
+                candidates = group.candidates & fitting
+                refined.append(Group(inside, candidates, givens, (*group.contexts, context)))
+                refined.append(replace(group, rows=group.rows - fitting))
+                ungrouped -= inside
+            refined.append(Group(ungrouped, fitting, givens, (context,)))
+            groups = [group for group in refined if not group.rows.empty]
         yield from groups
 
     def _annotations(self) -> Iterator[tuple[dict[int, int], Collection[int]]]:
@@ -178,10 +176,13 @@ class Rowwise(Space):
             options = (range(len(slots[s].domain)) if p == UNKNOWN else [p] for s, p in pin)
             for positions in itertools.product(*options):
                 yield dict(zip(dict(pin), positions, strict=True)), dict(pin)
-        for row in [] if (rows := self.problem.annotated_rows) is None else rows.tolist():
-            yield {s: row[s] for s in self.slots if row[s] != UNKNOWN}, self.problem.annotated_slots
+        if self.problem.annotated_rows is not None:
+            for row in self.problem.annotated_rows.tolist():
+                known = {slot: row[slot] for slot in self.slots if row[slot] != UNKNOWN}
+                yield known, self.problem.annotated_slots
 
     def _split(self, group: Group) -> Iterator[Group]:
+        """Split `group` by each annotation in turn: the rows that match get fewer candidates."""
         annotations = list(self._annotations())
         stack = [(group, 0)]
         while stack:
@@ -191,43 +192,35 @@ class Rowwise(Space):
                 yield group
                 continue
             match, slots = annotations[index]
-            givens = {s: p for s, p in match.items() if s >= self._concepts}
-            inside = group.rows.where({slot: {position} for slot, position in match.items()})
-            if not any(
-                all(c[s - self._concepts] == p for s, p in givens.items()) for c in group.contexts
-            ):
-                inside = inside.nothing()
-            candidates = group.candidates.where({slot: {match[slot]} for slot in slots})
-            halves = (
-                replace(group, rows=group.rows - inside),
-                replace(group, rows=inside, candidates=candidates),
-            )
-            stack += [(half, index + 1) for half in halves if not half.rows.empty]
+            givens = [(s - self._concepts, p) for s, p in match.items() if s >= self._concepts]
+            applies = any(all(context[i] == p for i, p in givens) for context in group.contexts)
+            inside = group.rows.matching(match) if applies else group.rows.nothing()
+            candidates = group.candidates.matching({slot: match[slot] for slot in slots})
+            unmatched = replace(group, rows=group.rows - inside)
+            matched = replace(group, rows=inside, candidates=candidates)
+            stack += [(half, index + 1) for half in (unmatched, matched) if not half.rows.empty]
 
-    def _less_taken(self, groups: Iterable[Group]) -> Iterator[Group]:
+    def _without_taken(self, groups: Iterable[Group]) -> Iterator[Group]:
         """Under reconstruction, a row that must keep its vector denies it to the others."""
         groups = list(groups)
-        taken: dict[Joint, list[tuple[int, ...]]] = collections.defaultdict(list)
+        fixed_rows: dict[Joint, list[tuple[int, ...]]] = {group.givens: [] for group in groups}
         for group in groups:
-            taken[group.givens] += group.rows if group.candidates.count == 1 else []
-        sets = {
-            givens: Diagram.of_rows(
-                self.order, self._sizes, np.array(paths, np.int32).reshape(-1, len(self.order))
-            )
-            for givens, paths in taken.items()
-        }
+            if group.candidates.count == 1:
+                fixed_rows[group.givens] += group.rows
+        taken = {}
+        for givens, paths in fixed_rows.items():
+            rows = np.array(paths, np.int32).reshape(-1, len(self.order))
+            taken[givens] = Diagram.of_rows(self.order, self._sizes, rows)
         for group in groups:
-            movable = group.candidates.count > 1
-            yield (
-                replace(group, candidates=group.candidates - sets[group.givens])
-                if movable
-                else group
-            )
+            if group.candidates.count > 1:
+                group = replace(group, candidates=group.candidates - taken[group.givens])
+            yield group
 
-    def _check_separate(self) -> None:
+    def _require_disjoint(self) -> None:
+        """Raise `OverlapError` unless each vector is a candidate of at most one group."""
         if len(self._given_slots) < len(self._knowledge.given_slots):
             raise OverlapError
-        if self._knowledge.deterministic and not self._support.gaps and not self._annotated:
+        if self._knowledge.deterministic and not self._support.gaps and not self.problem.annotated:
             return  # the groups are the label classes
         free: dict[Joint, Diagram] = {}
         for group in self.groups():
@@ -265,16 +258,17 @@ class Rowwise(Space):
         return {one: other.joint, other: one.joint} if swap else {one: other.joint}
 
     def shortcuts(self) -> Iterator[Moves]:
-        """Each shortcut comes with the last row that it changes: later rows keep their vectors."""
+        """In the order of the last row that they change, so that each comes once."""
         earlier: list[tuple[Group, Joint]] = []
         for group in self.groups():
-            for row in group.rows if group.candidates.count > 1 else ():
+            if group.candidates.count <= 1:
+                continue
+            for row in group.rows:
                 self.at_least = max(self.at_least, group.candidates.count)
                 for image in self._images(group, row, earlier, {}):
                     if image != row:
-                        yield from self._extend(
-                            [*earlier, (group, row)], {(group.givens, row): image}
-                        )
+                        chosen = {(group.givens, row): image}
+                        yield from self._extend([*earlier, (group, row)], chosen)
                 earlier.append((group, row))
 
     def _images(
@@ -282,27 +276,25 @@ class Rowwise(Space):
     ) -> Iterator[Joint]:
         """Where `row` can go, itself first, if only the `movable` rows may make room."""
         images: Iterable[Joint] = group.candidates
-        if apart := self.problem.reconstruction:
+        injective = self.problem.reconstruction
+        if injective:
             freed = (other for own, other in movable if own is group and other in group.candidates)
             images = itertools.chain(freed, group.vacant)
         for image in itertools.chain([row], (i for i in images if i != row)):
             self.clock.check()
-            if not (
-                apart and any(g == group.givens and i == image for (g, _), i in chosen.items())
-            ):
+            taken = (other for (givens, _), other in chosen.items() if givens == group.givens)
+            if not injective or image not in taken:
                 yield image
 
     def _extend(self, rows: Sequence[tuple[Group, Joint]], chosen: Chosen) -> Iterator[Moves]:
-        """Every way to map all but the last of `rows`, which is `chosen` already."""
+        """By backtracking, every way to map `rows`, of which the last is in `chosen` already."""
         stack: list[Iterator[Joint]] = []
         while True:
             if len(stack) == len(rows) - 1:
-                moved = (
-                    (givens, row, image) for (givens, row), image in chosen.items() if image != row
-                )
                 yield {
                     self.unit(row, givens): self.unit(image, givens).joint
-                    for givens, row, image in moved
+                    for (givens, row), image in chosen.items()
+                    if image != row
                 }
             else:
                 stack.append(self._images(*rows[len(stack)], rows, chosen))
@@ -326,44 +318,41 @@ class Rowwise(Space):
         return found
 
     def count(self, pinned: Collection[Unit] = ()) -> Count:
-        held = collections.Counter(id(self.group_of(unit)) for unit in pinned)
+        pinned_in = collections.Counter(id(self.group_of(unit)) for unit in pinned)
         factors = []
         for group in self.groups():
-            targets, rows = group.candidates.count, group.rows.count - held[id(group)]
+            fixed = pinned_in[id(group)]
+            free_rows = group.rows.count - fixed
             if self.problem.reconstruction:
-                factors.append(Count.injections(targets - held[id(group)], rows))
+                factors.append(Count.injections(group.candidates.count - fixed, free_rows))
             else:
-                factors.append(Count.power(targets, rows))
+                factors.append(Count.power(group.candidates.count, free_rows))
             self.at_least = max(self.at_least, factors[-1].value or 0)
         return Count.product(factors)
 
     def breach(self, moves: Moves) -> Breach | None:
-        images: dict[Joint, Unit] = {}
+        row_with = self._support.containing
+        first_with_image: dict[Joint, Unit] = {}
         for unit, image in moves.items():
             if (group := self.group_of(unit)) is None:
                 continue
-            known, path = dict(zip(self.slots, unit.joint, strict=True)), self._path(image)
+            known = dict(zip(self.slots, unit.joint, strict=True))
+            path = self._path(image)
             for context in group.contexts:
-                if path not in self._fits([context]):
-                    return Breach(
-                        "label",
-                        self._support.containing(known | dict(enumerate(context, self._concepts))),
-                    )
-            other = images.setdefault(image, unit)
+                if path not in self._admitting([context]):
+                    row = row_with(known | dict(enumerate(context, self._concepts)))
+                    return Breach("label", row)
+            other = first_with_image.setdefault(image, unit)
             if other == unit and Unit(0, image) not in moves and self.group_of(Unit(0, image)):
-                other = Unit(0, image)
+                other = Unit(0, image)  # a row that keeps this vector
             if self.problem.reconstruction and other != unit:
                 twin = dict(zip(self.slots, other.joint, strict=True))
-                return Breach(
-                    "reconstruction",
-                    self._support.containing(known),
-                    self._support.containing(twin),
-                )
+                return Breach("reconstruction", row_with(known), row_with(twin))
             if path not in group.candidates:
-                return Breach("annotation", self._support.containing(known))
+                return Breach("annotation", row_with(known))
         return None
 
-    def listed(self, group: Group) -> list[Unit]:
+    def units_of(self, group: Group) -> list[Unit]:
         if group.rows.count > 10 * _LISTED:
             raise LimitError(
                 f"a plan would list {Count.of(group.rows.count)} rows or more. Share an encoder "

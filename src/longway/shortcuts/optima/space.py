@@ -46,10 +46,8 @@ class Space(ABC):
 
     def at_most(self) -> Count:
         """An upper bound on the count, found without search."""
-        encoders = range(len(self.problem.encoders))
-        return Count.product(
-            Count.power(self.problem.image_size(e), self.seen(e)) for e in encoders
-        )
+        sizes = map(self.problem.image_size, range(len(self.problem.encoders)))
+        return Count.product(Count.power(size, self.seen(e)) for e, size in enumerate(sizes))
 
     def input_showing(self, unit: Unit) -> Input:
         return self.problem.encoders[unit.encoder].inputs[0]

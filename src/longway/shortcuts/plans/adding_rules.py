@@ -19,6 +19,8 @@ from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_s
 from longway.shortcuts.problem.posing import Options, as_list, opened, pose
 from longway.shortcuts.problem.support import Support
 
+_EXTENSIBLE = ("rules", "labels", "types")
+
 
 def plan_rules(
     knowledge: Task,
@@ -33,33 +35,32 @@ def plan_rules(
         candidates: a TOML file, or its tables: `[rules]`, and any `[labels]` and `[types]` that
             they need. Each row of the data is taken to get the new labels.
     """
-    clock, base = Clock(time_limit), as_knowledge(knowledge)
+    clock = Clock(time_limit)
+    base = as_knowledge(knowledge)
     options = opened(base, options)
-    problem, whole = pose(base, options), _with_candidates(base, candidates)
+    problem = pose(base, options)
+    whole = _with_candidates(base, candidates)
     refuse_permuted(problem)
     names = [name for name in whole.rules if name not in base.rules]
     pose(whole, options)  # a candidate that the support contradicts is an error
 
     def enough(chosen: Sequence[str]) -> bool:
         clock.check()
-        without = [
-            *as_list(options.get("without")),
-            *(name for name in names if name not in chosen),
-        ]
-        extended = pose(whole, options | {"without": without})
+        rejected = [name for name in names if name not in chosen]
+        extended = pose(whole, options | {"without": as_list(options.get("without")) + rejected})
         extended = replace(extended, supports=[_labelled(extended.supports[0], base)])
         return next(optima_of(extended, clock).shortcuts(), None) is None
 
     best = stopped = None
     try:
+        # An extra constraint shrinks an assumed support, so a subset may do what all cannot.
+        sizes = range(len(names) if problem.assumed else 0)
         if enough(names):
             best = names
-            for name in names:
-                best = (
-                    fewer if enough(fewer := [other for other in best if other != name]) else best
-                )
-        # An extra constraint shrinks an assumed support, so a subset may do what all cannot.
-        sizes = range(len(best) if best is not None else len(names) if problem.assumed else 0)
+            for name in names:  # a minimal set by deletion, and then all smaller sets in turn
+                if enough(fewer := [other for other in best if other != name]):
+                    best = fewer
+            sizes = range(len(best))
         subsets = (subset for size in sizes for subset in itertools.combinations(names, size))
         best = next((list(subset) for subset in subsets if enough(subset)), best)
     except STOPS as stop:
@@ -70,17 +71,17 @@ def plan_rules(
 def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, Any]) -> Knowledge:
     source = Source("the candidates")
     if not isinstance(candidates, Mapping):
-        source = Source(
-            str(candidates), files.read_text(candidates, megabytes=limits.FILE_MEGABYTES)
-        )
-        candidates = read_tables(source.text, source.name)
+        text = files.read_text(candidates, megabytes=limits.FILE_MEGABYTES)
+        source = Source(str(candidates), text)
+        candidates = read_tables(text, source.name)
     tables = base.tables
     for table, entries in candidates.items():
-        for name, entry in entries.items() if isinstance(entries, Mapping) else ():
+        if not isinstance(entries, Mapping):
+            continue
+        for name, entry in entries.items():
             known = tables.setdefault(table, {})
-            if known.get(name, entry) != entry or (
-                name not in known and table not in ("rules", "labels", "types")
-            ):
+            allowed = known[name] == entry if name in known else table in _EXTENSIBLE
+            if not allowed:
                 raise TaskError(
                     f"{source.place(table, name)}: this differs from {base.source}. Candidates may "
                     "only add rules, labels and types."
@@ -95,11 +96,8 @@ def _labelled(support: Support, base: Knowledge) -> Support:
     """Where the support has label columns, give its rows the new labels too."""
     task = support.knowledge
     if support.rows is None or not support.labelled:
-        return (
-            Support(task)
-            if support.observed is not None and task.labels.keys() - base.labels
-            else support
-        )
+        outdated = support.observed is not None and task.labels.keys() - base.labels
+        return Support(task) if outdated else support
     new = {slot for slot in task.label_slots if task.slots[slot].variable.name not in base.labels}
     models = task.diagram.with_unknown(support.gaps - new)
     return Support.of_rows(task, models.completions(support.rows, new)[1])

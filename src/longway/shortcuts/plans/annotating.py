@@ -13,6 +13,7 @@ from longway.shortcuts.problem.problem import Unit
 from longway.shortcuts.search import hitting
 
 _MOST_SEEDS = 20_000
+_RECENT_CORES = 200
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,6 @@ class Price:
             if encoder == unit.encoder and all(unit.joint[o] == p for o, p in positions.items()):
                 return cost
         return Fraction(1)
-
-    @property
-    def total(self) -> bool:
-        """Whether every unit can be annotated."""
-        return all(cost is not None for _, _, cost in self.rules)
 
 
 @dataclass
@@ -50,27 +46,44 @@ class Choice:
     def cost(self, units: Collection[Unit]) -> Fraction:
         return sum((self.price(unit) or Fraction(0) for unit in units), Fraction(0))
 
+    def fits(self, budget: Fraction) -> bool:
+        return self.cost(self.units) <= budget
+
+    @property
+    def leaves_one(self) -> bool:
+        """Whether `units` leave one optimum: they are sufficient, and no unit was forbidden."""
+        return self.sufficient and all(cost is not None for _, _, cost in self.price.rules)
+
+    def clear(self) -> None:
+        self.units = []
+        self.sufficient = self.optimal = False
+
     def offer(self, units: Collection[Unit]) -> None:
         if not self.sufficient or self.cost(units) < self.cost(self.units):
-            self.units, self.sufficient = sorted(units), True
+            self.units = sorted(units)
+            self.sufficient = True
 
 
-def choose(space: Space, choice: Choice) -> None:
+def choose_cheapest(space: Space, choice: Choice) -> None:
     """The cheapest units that remove every shortcut which annotations can remove."""
     if isinstance(space, Rowwise):
         _choose_rows(space, choice)
     else:
         assert isinstance(space, Factored)
-        _hit_rivals(space, choice)
-    choice.lower_bound, choice.optimal = choice.cost(choice.units), True
+        _implicit_hitting_set(space, choice)
+    choice.lower_bound = choice.cost(choice.units)
+    choice.optimal = True
 
 
 def _choose_rows(space: Rowwise, choice: Choice) -> None:
-    """Every row that has a choice. Under reconstruction, a group's last row may have none left."""
+    """Every row with several candidates.
+
+    Under reconstruction, a group whose rows fill its candidates can skip the dearest: one is left.
+    """
     chosen = []
     for group in space.groups():
         if group.candidates.count > 1:
-            units = [unit for unit in space.listed(group) if choice.price(unit) is not None]
+            units = [unit for unit in space.units_of(group) if choice.price(unit) is not None]
             units.sort(key=lambda unit: choice.cost([unit]))
             choice.useful += units
             full = space.problem.reconstruction and len(units) == group.candidates.count
@@ -78,120 +91,122 @@ def _choose_rows(space: Rowwise, choice: Choice) -> None:
     choice.offer(chosen)
 
 
-def _hit_rivals(space: Factored, choice: Choice) -> None:
-    """A cheapest hitting set of the units that each rival moves. Rivals are found as needed."""
+def _implicit_hitting_set(space: Factored, choice: Choice) -> None:
+    """A plan must hit each *core*: the units that one shortcut changes.
+
+    A minimum hitting set of the cores known so far is a lower bound. Counterexamples to it give
+    new cores, and a greedy extension that hits those is an upper bound. It ends when they meet.
+    """
     units = [unit for unit in space.unknowns.first if choice.price(unit) is not None]
     choice.offer(units)
     number = {unit: index for index, unit in enumerate(units, 1)}
     costs = {index: choice.cost([unit]) for unit, index in number.items()}
-    demand, free = space.changing(units), space.free_units().intersection(units)
-    rivals = [
-        frozenset(number[u] for u in moved if u in number) for moved in _smallest(space, free)
-    ]
-    rivals = [rival for rival in dict.fromkeys(rivals) if rival]
+    changes_any = space.changing(units)
+    free = space.free_units().intersection(units)
+    seeds = (frozenset(number[u] for u in core if u in number) for core in _seed_cores(space, free))
+    cores = [core for core in dict.fromkeys(seeds) if core]
     choice.useful = units
 
-    def smaller(moved: set[Unit]) -> frozenset[int]:
-        for unit in sorted(moved):
-            if unit in moved and len(moved) > 1:
-                moves = space.counterexample(
-                    [u for u in units if u == unit or u not in moved], demand
-                )
-                moved = moved if moves is None else number.keys() & moves
-        return frozenset(number[unit] for unit in moved)
+    def minimised(core: set[Unit]) -> frozenset[int]:
+        """Deletion-based: drop a unit whenever some shortcut changes only the others."""
+        for unit in sorted(core):
+            if unit in core and len(core) > 1:
+                unchanged = [u for u in units if u == unit or u not in core]
+                if (moves := space.counterexample(unchanged, changes_any)) is not None:
+                    core = number.keys() & moves
+        return frozenset(number[unit] for unit in core)
+
+    def hits_per_cost(index: int) -> Fraction:
+        return sum(index in core for core in cores[-_RECENT_CORES:]) / costs[index]
 
     while True:
-        picked = hitting.cheapest(rivals, costs, space.clock) or set()
+        picked = hitting.cheapest(cores, costs, space.clock) or set()
         pinned = free.union(units[index - 1] for index in picked)
         choice.lower_bound = choice.cost(pinned)
-        while (moves := space.counterexample(pinned, demand)) is not None:
-            rivals.append(smaller(number.keys() & moves))
-            often = {
-                i: sum(i in rival for rival in rivals[-200:]) / costs[i] for i in sorted(rivals[-1])
-            }
-            pinned.add(units[max(often, key=often.__getitem__) - 1])
+        while (moves := space.counterexample(pinned, changes_any)) is not None:
+            cores.append(minimised(number.keys() & moves))
+            pinned.add(units[max(sorted(cores[-1]), key=hits_per_cost) - 1])
         choice.offer(pinned)
         if choice.cost(choice.units) == choice.lower_bound:
             return
 
 
-def _smallest(space: Factored, free: Collection[Unit]) -> Iterator[set[Unit]]:
-    """The units that the smallest rivals move, where all optima are at hand as a diagram."""
+def _seed_cores(space: Factored, free: Collection[Unit]) -> Iterator[set[Unit]]:
+    """The cores of the shortcuts that change the least, if all optima are known as a diagram."""
     if space.diagram is not None:
-        unknowns = space.unknowns
-        held = {v: {unknowns.identity[v]} for unit in free for v in unknowns.variables_of(unit)}
-        for changed in _fewest_changes(space.diagram.where(held), unknowns.identity):
-            yield {unknowns.units[variable] for variable in changed}
+        optima = space.diagram.matching(space.unknowns.fixing(free))
+        for changed in _fewest_changes(optima, space.unknowns.identity):
+            yield {space.unknowns.units[variable] for variable in changed}
 
 
-def _fewest_changes(diagram: Diagram, own: Sequence[int]) -> set[tuple[int, ...]]:
-    """The sets of variables in which the paths nearest to `own`, but for itself, differ from it."""
-    to_go = [[0]]
-    for variable, layer in zip(reversed(diagram.variables), reversed(diagram.layers), strict=True):
-        to_go.append(
-            [min((p != own[variable]) + to_go[-1][c] for p, c in node.items()) for node in layer]
-        )
+def _fewest_changes(diagram: Diagram, identity: Sequence[int]) -> set[tuple[int, ...]]:
+    """For the other paths at the least Hamming distance from `identity`: where they differ."""
+    levels = list(zip(diagram.variables, diagram.layers, strict=True))
+    to_go = [[0]]  # by level and node, the fewest changes from there to the end
+    for variable, layer in reversed(levels):
+        true, below = identity[variable], to_go[-1]
+        to_go.append([min((p != true) + below[c] for p, c in node.items()) for node in layer])
     to_go.reverse()
-    node, departures = 0, []
-    for variable, layer, below in zip(diagram.variables, diagram.layers, to_go[1:], strict=True):
-        departures += [1 + below[c] for p, c in layer[node].items() if p != own[variable]]
-        node = layer[node][own[variable]]
-    most = min(departures, default=0)
-    paths: dict[tuple[int, int], set[tuple[int, ...]]] = {(0, 0): {()}}
-    for variable, layer, below in zip(diagram.variables, diagram.layers, to_go[1:], strict=True):
+    node = 0
+    departures = []  # the distance of the nearest path that leaves `identity` by each edge
+    for (variable, layer), below in zip(levels, to_go[1:], strict=True):
+        departures += [1 + below[c] for p, c in layer[node].items() if p != identity[variable]]
+        node = layer[node][identity[variable]]
+    distance = min(departures, default=0)
+    paths: dict[tuple[int, int], set[tuple[int, ...]]] = {(0, 0): {()}}  # by node and changes
+    for (variable, layer), below in zip(levels, to_go[1:], strict=True):
         following: dict[tuple[int, int], set[tuple[int, ...]]] = {}
         for (node, changes), sets in paths.items():
             for position, child in layer[node].items():
-                differs = position != own[variable]
-                if changes + differs + below[child] <= most:
+                differs = position != identity[variable]
+                if changes + differs + below[child] <= distance:
                     reached = following.setdefault((child, changes + differs), set())
                     if len(reached) < _MOST_SEEDS:
-                        reached.update(
-                            {(*changed, variable) for changed in sets} if differs else sets
-                        )
+                        reached.update({(*s, variable) for s in sets} if differs else sets)
         paths = following
     return set().union(*paths.values()) - {()}
 
 
-def spend(space: Space, choice: Choice, budget: Fraction) -> None:
+def choose_within(space: Space, choice: Choice, budget: Fraction) -> None:
     """The units within `budget` that leave the fewest optima: greedily, then by trying all sets."""
-    choice.units, choice.sufficient, choice.optimal = [], False, False
+    choice.clear()
     units = [unit for unit in _movable(space, choice) if choice.cost([unit]) <= budget]
     if isinstance(space, Rowwise) and len({choice.price(unit) for unit in units}) <= 1:
         choice.units = sorted(units[: int(budget / choice.cost(units[:1]))] if units else [])
         choice.optimal = True
         return
     best = space.count()
-    while options := [
-        u for u in units if u not in choice.units and choice.cost([*choice.units, u]) <= budget
-    ]:
+    while True:
+        left = budget - choice.cost(choice.units)
+        options = [u for u in units if u not in choice.units and choice.cost([u]) <= left]
         counts = {unit: space.count([*choice.units, unit]) for unit in options}
-        unit = max(options, key=lambda u: (best.log10 - counts[u].log10) / choice.cost([u]))
-        if counts[unit] == best:
+        gains = {unit: (best.log10 - counts[unit].log10) / choice.cost([unit]) for unit in options}
+        if not options or counts[unit := max(options, key=gains.__getitem__)] == best:
             break
-        best, choice.units = counts[unit], sorted([*choice.units, unit])
-    for size in range(1, int(budget / min(map(choice.cost, zip(units)), default=budget + 1)) + 1):
+        best = counts[unit]
+        choice.units = sorted([*choice.units, unit])
+    most_units = budget // min(choice.cost([unit]) for unit in units) if units else 0
+    for size in range(1, most_units + 1):
         for subset in itertools.combinations(units, size):
             space.clock.check()
             left = budget - choice.cost(subset)
-            full = left >= 0 and all(choice.cost([u]) > left for u in units if u not in subset)
-            if full and (count := space.count(subset)) < best:
-                best, choice.units = count, list(subset)
+            maximal = left >= 0 and all(choice.cost([u]) > left for u in units if u not in subset)
+            if maximal and (count := space.count(subset)) < best:
+                best = count
+                choice.units = list(subset)
     choice.optimal = True
 
 
 def _movable(space: Space, choice: Choice) -> list[Unit]:
-    """The useful units that some optimum changes. Rows come by what annotating them gains."""
+    """The useful units that some optimum changes. Rows are sorted by gain, the largest first."""
     if isinstance(space, Factored):
-        feasible = space.feasible()
-        return [
-            u
-            for u in choice.useful
-            if any(feasible[v].bit_count() > 1 for v in space.unknowns.variables_of(u))
-        ]
+        varying = (v for v, mask in enumerate(space.feasible()) if mask.bit_count() > 1)
+        movable = {space.unknowns.units[variable] for variable in varying}
+        return [unit for unit in choice.useful if unit in movable]
     assert isinstance(space, Rowwise)
-    gains, useful = {}, set(choice.useful)
+    useful = set(choice.useful)
+    gains = {}  # the factor by which annotating a row divides the count
     for group in space.groups():
-        for rank, unit in enumerate(u for u in space.listed(group) if u in useful):
-            gains[unit] = group.candidates.count - rank * space.problem.reconstruction
+        for rank, unit in enumerate(u for u in space.units_of(group) if u in useful):
+            gains[unit] = group.candidates.count - (rank if space.problem.reconstruction else 0)
     return sorted(gains, key=lambda unit: -gains[unit])

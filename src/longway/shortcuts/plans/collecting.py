@@ -33,32 +33,35 @@ def plan_collection(
     knowledge: Task, *, time_limit: float | None = DEFAULT_SECONDS, **options: Unpack[Options]
 ) -> Fix:
     """The fewest new concept combinations whose labels leave one optimum. It needs `support`."""
-    clock, problem = Clock(time_limit), pose(knowledge, options)
+    clock = Clock(time_limit)
+    problem = pose(knowledge, options)
     refuse_permuted(problem)
     support = problem.supports[0]
     if support.rows is None:
         raise LongwayError(
             "--collect needs --support: an assumed support has every combination already."
         )
-    task, best, stopped = support.knowledge, None, None
+    task = support.knowledge
+    best = stopped = None
     observed = len(task.concept_slots) + len(task.given_slots)
     candidates = Support(task).listed(range(len(task.slots)), _CANDIDATE_ROWS)
     try:
         everything = optima_of(replace(problem, supports=[Support(task)]), clock)
-        if not _hopeless(problem, everything):
+        if not _unfixable(problem, everything):
             best = _greedy_rows(problem, everything)
-            if candidates is not None and (best is None or len(best) > 1):
-                best = _fewest_rows(problem, candidates, clock)
-            elif best is None or len(best) > 1:
-                stopped = f"there are more than {_CANDIDATE_ROWS:,} combinations to choose from"
+            if best is None or len(best) > 1:  # one row or none is minimal already
+                if candidates is None:
+                    stopped = f"there are more than {_CANDIDATE_ROWS:,} combinations to choose from"
+                else:
+                    best = _fewest_rows(problem, candidates, clock)
     except STOPS as stop:
         stopped = why_stopped(stop)
     collect = [] if best is None else [named(task, row[:observed]) for row in best.tolist()]
     return Fix(collect, [], best is not None, stopped is None, assumptions_of(problem), stopped)
 
 
-def _rival_with(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
-    """A shortcut once `rows` are in the support."""
+def _counterexample(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
+    """A shortcut that remains once `rows` are added to the support, if there is one."""
     support = problem.supports[0]
     assert support.rows is not None
     rows = rows.copy()
@@ -69,7 +72,7 @@ def _rival_with(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
     return next(space.shortcuts(), None)
 
 
-def _hopeless(problem: Problem, everything: Space) -> bool:
+def _unfixable(problem: Problem, everything: Space) -> bool:
     """Whether, even with every combination, some optimum changes a row that is there already."""
     units = Unknowns(problem).first
     if isinstance(everything, Factored):
@@ -79,10 +82,9 @@ def _hopeless(problem: Problem, everything: Space) -> bool:
 
 
 def _greedy_rows(problem: Problem, everything: Space) -> Rows | None:
-    """Add a row that breaks each rival in turn. None if some rival survives every row."""
-    task, clock = problem.knowledge, everything.clock
-    rows = np.zeros((0, len(task.slots)), np.int32)
-    while (moves := _rival_with(problem, rows, clock)) is not None:
+    """Add a row that refutes each counterexample in turn. None if no row refutes one."""
+    rows = np.zeros((0, len(problem.knowledge.slots)), np.int32)
+    while (moves := _counterexample(problem, rows, everything.clock)) is not None:
         if (breach := everything.breach(moves)) is None:
             return None
         added = np.array([breach.row, breach.other or breach.row], np.int32)
@@ -93,44 +95,47 @@ def _greedy_rows(problem: Problem, everything: Space) -> Rows | None:
 
 
 def _fewest_rows(problem: Problem, pairs: Rows, clock: Clock) -> Rows | None:
-    """Each rival demands a row that breaks it, unless the rows that it changes are left out."""
+    """The fewest of `pairs` that leave no shortcut, as an implicit hitting set.
+
+    Each counterexample adds a clause: collect some row that refutes it. A map that changes no
+    existing row is a shortcut only if a row that it changes is collected, so it adds implications.
+    """
     support = problem.supports[0]
     assert support.rows is not None
     width = pairs.shape[1] - (0 if support.labelled else len(support.knowledge.label_slots))
-    _, first, candidate = np.unique(
-        pairs[:, :width], axis=0, return_index=True, return_inverse=True
-    )
-    costs, clauses = dict.fromkeys(range(1, len(first) + 1), Fraction(1)), []  # type: ignore[var-annotated]
+    _, first, inverse = np.unique(pairs[:, :width], axis=0, return_index=True, return_inverse=True)
+    item_of = inverse.ravel() + 1  # for each pair, its combination's number in the clauses
+    costs = dict.fromkeys(range(1, len(first) + 1), Fraction(1))
+    clauses: list[set[int]] = []
     while (picked := hitting.cheapest(clauses, costs, clock)) is not None:
         clock.check()
         rows = pairs[first[[item - 1 for item in sorted(picked)]]]
-        if (moves := _rival_with(problem, rows, clock)) is None:
+        if (moves := _counterexample(problem, rows, clock)) is None:
             return rows
-        clause = set((candidate.ravel()[_broken(problem, moves, pairs)] + 1).tolist()) - picked
+        mapped = problem.apply(moves, pairs)
+        refuting = set(item_of[_violated(problem, pairs, mapped)].tolist()) - picked
         if (problem.apply(moves, support.rows) != support.rows).any():
-            clauses.append(clause)
+            clauses.append(refuting)
         else:
-            changed = set(
-                (candidate.ravel()[(problem.apply(moves, pairs) != pairs).any(axis=1)] + 1).tolist()
-            )
-            few = len(changed) * len(clause) <= _CANDIDATE_ROWS
-            clauses += [
-                clause | {-item} for item in (changed - clause if few else changed & picked)
-            ]
+            changed = set(item_of[(mapped != pairs).any(axis=1)].tolist())
+            few = len(changed) * len(refuting) <= _CANDIDATE_ROWS
+            premises = changed - refuting if few else changed & picked
+            clauses += [refuting | {-item} for item in premises]
     return None
 
 
-def _broken(problem: Problem, moves: Moves, pairs: Rows) -> NDArray[np.bool_]:
-    mapped = problem.apply(moves, pairs)
+def _violated(problem: Problem, pairs: Rows, mapped: Rows) -> NDArray[np.bool_]:
+    """Which of `pairs` a map gets wrong, against the rules, annotations or reconstruction."""
     broken = ~problem.knowledge.diagram.accepts(lambda slot: mapped[:, slot], len(pairs))
     broken |= (covered(problem.pins, pairs) & (mapped != pairs)).any(axis=1)
     width = mapped.shape[1] - len(problem.knowledge.label_slots)
-    for row in () if problem.annotated_rows is None else problem.annotated_rows[:, :width]:
-        same = ((pairs[:, :width] == row) | (row == UNKNOWN)).all(axis=1)
-        broken |= same & (mapped != pairs)[:, problem.annotated_slots].any(axis=1)
+    if problem.annotated_rows is not None:
+        for row in problem.annotated_rows[:, :width]:
+            same = ((pairs[:, :width] == row) | (row == UNKNOWN)).all(axis=1)
+            broken |= same & (mapped != pairs)[:, problem.annotated_slots].any(axis=1)
     if problem.reconstruction:
-        sources: dict[bytes, set[bytes]] = {}
+        preimages: dict[bytes, set[bytes]] = {}
         for image, row in zip(mapped[:, :width], pairs[:, :width], strict=True):
-            sources.setdefault(image.tobytes(), set()).add(row.tobytes())
-        broken |= np.array([len(sources[image.tobytes()]) > 1 for image in mapped[:, :width]])
+            preimages.setdefault(image.tobytes(), set()).add(row.tobytes())
+        broken |= np.array([len(preimages[image.tobytes()]) > 1 for image in mapped[:, :width]])
     return broken

@@ -30,21 +30,15 @@ class Fix(Readable):
 
     def __str__(self) -> str:
         proof = "proved fewest" if self.optimal else f"not proved fewest: {self.stopped}"
-        title = (
-            f"Collect {self.cost} new combination(s)"
-            if self.collect
-            else f"Add {self.cost} rule(s)"
-        )
-        title = (
-            f"{title} ({proof}). That leaves one optimum."
-            if self.cost
-            else "Nothing needs to be added."
-        )
-        if not self.complete:
-            title = (
-                "No such fix removes every shortcut."
-                if self.optimal
-                else f"No fix was found: {self.stopped}."
-            )
+        if not self.complete and self.optimal:
+            title = "No such fix removes every shortcut."
+        elif not self.complete:
+            title = f"No fix was found: {self.stopped}."
+        elif self.collect:
+            title = f"Collect {self.cost} new combination(s) ({proof}). That leaves one optimum."
+        elif self.rules:
+            title = f"Add {self.cost} rule(s) ({proof}). That leaves one optimum."
+        else:
+            title = "Nothing needs to be added."
         lines = [f"  {line}" for line in (*map(spell, self.collect), *self.rules)]
         return "\n".join([title, *lines, *section("Assumptions", wrapped(self.assumptions))])

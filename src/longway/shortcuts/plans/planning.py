@@ -56,27 +56,25 @@ class Plan(Readable):
         left = "an unknown number of" if self.remaining is None else integers.brief(self.remaining)
         effect = "That leaves one optimum" if self.complete else f"That leaves {left} optima"
         proof = "proved optimal" if self.optimal else f"not proved optimal: {self.stopped}"
-        title = (
-            f"Annotate {len(self.annotate):,} input(s), at cost {self.cost:g} ({proof}). {effect}."
-        )
+        amount = f"{len(self.annotate):,} input(s), at cost {self.cost:g}"
+        title = f"Annotate {amount} ({proof}). {effect}."
         if not self.annotate and self.complete:
-            title = "No annotation is needed" + (
-                ", if the assumed support holds." if self.support == "assumed" else "."
-            )
+            premise = ", if the assumed support holds" if self.support == "assumed" else ""
+            title = f"No annotation is needed{premise}."
         lines = wrapped([title])
         for index, unit in enumerate(self.annotate[:_MOST_LINES]):
             lines.append(f"  one that shows {spell(unit, 24)}")
-            for found in self.rows[index] if self.rows else ():
-                where = f"row {found.row}, {found.input}" + (
-                    f" ({found.file})" if found.file else ""
-                )
-                lines.append(
-                    f"    try {where}: {found.chance:.0%} likely; "
-                    f"fill in {', '.join(found.concepts)}"
-                )
+            if self.rows:
+                lines += map(_describe, self.rows[index])
         if len(self.annotate) > _MOST_LINES:
             lines.append(f"  ... and {len(self.annotate) - _MOST_LINES:,} more, which --json gives")
         return "\n".join(lines + section("Assumptions", wrapped(self.assumptions)))
+
+
+def _describe(found: Suggestion) -> str:
+    file = f" ({found.file})" if found.file else ""
+    advice = f"{found.chance:.0%} likely; fill in {', '.join(found.concepts)}"
+    return f"    try row {found.row}, {found.input}{file}: {advice}"
 
 
 def plan(
@@ -98,7 +96,8 @@ def plan(
         readings: a trained run's `readings`, to suggest typical rows of `data`.
         options: as for `audit`. With `data`, the plan also says which rows to look at.
     """
-    clock, task = Clock(time_limit), as_knowledge(knowledge)
+    clock = Clock(time_limit)
+    task = as_knowledge(knowledge)
     options = opened(task, options)
     problem = pose(task, options)
     price = pricing(problem, costs or {}, cannot_annotate)
@@ -121,28 +120,26 @@ def make_plan(
     problem: Problem, clock: Clock, price: annotating.Price, budget: float | None = None
 ) -> tuple[Plan, list[Unit]]:
     refuse_permuted(problem)
-    allowance = None if budget is None else _amount(budget, "the budget", zero=True)
-    choice, space = annotating.Choice(price), None
-    remaining = stopped = None
+    allowance = None if budget is None else _amount(budget, "the budget", least=0)
+    choice = annotating.Choice(price)
+    space = remaining = stopped = None
     try:
         space = optima_of(problem, clock)
         with clock.share(1 if allowance is None else 0.5):
-            annotating.choose(space, choice)
-        if allowance is not None and (
-            not choice.sufficient or choice.cost(choice.units) > allowance
-        ):
+            annotating.choose_cheapest(space, choice)
+        if allowance is not None and not (choice.sufficient and choice.fits(allowance)):
             with clock.share(0.8):
-                annotating.spend(space, choice, allowance)
+                annotating.choose_within(space, choice, allowance)
         if not choice.optimal:
             stopped = "the time limit was reached"
-        remaining = 1 if choice.sufficient and price.total else space.count(choice.units).value
+        remaining = 1 if choice.leaves_one else space.count(choice.units).value
     except STOPS as stop:
         if isinstance(stop, LimitError) and not choice.sufficient and not choice.optimal:
             raise
         stopped = why_stopped(stop)
-        if allowance is not None and choice.cost(choice.units) > allowance:
-            choice.units, choice.sufficient, choice.optimal = [], False, False
-        remaining = 1 if choice.sufficient and price.total else None
+        if allowance is not None and not choice.fits(allowance):
+            choice.clear()
+        remaining = 1 if choice.leaves_one else None
     result = Plan(
         annotate=[space.unit_named(unit) for unit in choice.units] if space else [],
         cost=_plain(choice.cost(choice.units)),
@@ -157,11 +154,9 @@ def make_plan(
     return result, choice.units
 
 
-def _amount(number: float, what: str, *, zero: bool = False) -> Fraction:
-    if not math.isfinite(number) or number < (0 if zero else 1e-6) or number > 1e12:
-        raise LongwayError(
-            f"{what} must be a number from {0 if zero else 1e-6} to 1e12, not {number}."
-        )
+def _amount(number: float, what: str, least: float = 1e-6) -> Fraction:
+    if not math.isfinite(number) or not least <= number <= 1e12:
+        raise LongwayError(f"{what} must be a number from {least} to 1e12, not {number}.")
     return Fraction(str(round(float(number), 6)))
 
 
@@ -172,13 +167,11 @@ def _plain(amount: Fraction) -> int | float:
 def pricing(
     problem: Problem, costs: Mapping[str, float], forbidden: Annotation | Iterable[Annotation] = ()
 ) -> annotating.Price:
-    entries: list[tuple[Annotation, Fraction | None]] = [
-        (name, _amount(cost, f"the cost of {name}")) for name, cost in costs.items()
-    ]
-    entries += [
-        (name, None)
-        for name in ([forbidden] if isinstance(forbidden, str | Mapping) else forbidden)
-    ]
+    if isinstance(forbidden, str | Mapping):
+        forbidden = [forbidden]
+    entries: list[tuple[Annotation, Fraction | None]] = []
+    entries += [(name, _amount(cost, f"the cost of {name}")) for name, cost in costs.items()]
+    entries += [(name, None) for name in forbidden]
     rules: list[tuple[int, dict[int, int], Fraction | None]] = []
     for name, cost in entries:
         for pin in parse_pins(problem.knowledge, name):

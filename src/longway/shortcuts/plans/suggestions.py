@@ -36,49 +36,45 @@ def suggest_rows(
 ) -> list[tuple[Suggestion, ...]]:
     """For each unit, the training inputs whose labels make them most likely to show it.
 
-    With `readings`, inputs that the model is sure of come first, being typical. Its names for them
-    may be a shortcut's, so they count only as clusters, and the list draws on several.
+    With `readings`, the inputs that the model is sure of come first, as they are typical. Its
+    predictions may be a shortcut's, so they serve only as clusters, and the list draws on several.
     """
     knowledge, support = problem.knowledge, problem.supports[0]
-    rows, models = read_observations(knowledge, table), knowledge.diagram
+    rows = read_observations(knowledge, table)
+    models = knowledge.diagram
     vectors = models if support.rows is None else Support(knowledge, support.rows).diagram
     training = np.flatnonzero(read_splits(table) == 0)
     contexts, which = np.unique(rows[training], axis=0, return_inverse=True)
     inputs = sum(len(problem.encoders[unit.encoder].inputs) for unit in units)
     most = max(20, _EDGES_IN_ALL // (vectors.edges * (1 + inputs)))
-    fitting = [
-        vectors.where({s: {p} for s, p in enumerate(c) if p != UNKNOWN})
-        for c in contexts[:most].tolist()
-    ]
+    observed = ({s: p for s, p in enumerate(c) if p != UNKNOWN} for c in contexts[:most].tolist())
+    fitting = [vectors.matching(positions) for positions in observed]
     read = readings(table) if readings and units else None
     result = []
     for unit in units:
         items = problem.encoders[unit.encoder].inputs
         chances = np.zeros((len(items), len(contexts)))
         for index, item in enumerate(items):
-            shown = {
-                slot: {position} for slot, position in zip(item.slots, unit.joint, strict=True)
-            }
-            chances[index, : len(fitting)] = [
-                f.where(shown).count / max(1, f.count) for f in fitting
-            ]
+            shown = dict(zip(item.slots, unit.joint, strict=True))
+            shares = [fit.matching(shown).count / max(1, fit.count) for fit in fitting]
+            chances[index, : len(fitting)] = shares
         chance = chances[:, which.ravel()].ravel()
         blank = np.concatenate([(rows[training][:, i.slots] == UNKNOWN).any(axis=1) for i in items])
         score = chance * blank
         if read is not None:
-            clusters = np.concatenate([read[0][training][:, item.slots] for item in items])
-            sure = np.concatenate([read[1][training][:, item.slots].prod(axis=1) for item in items])
-            score = _typical(
-                score, np.unique(clusters, axis=0, return_inverse=True)[1].ravel(), sure
-            )
+            positions, confidences = (array[training] for array in read)
+            predicted = np.concatenate([positions[:, item.slots] for item in items])
+            sure = np.concatenate([confidences[:, item.slots].prod(axis=1) for item in items])
+            clusters = np.unique(predicted, axis=0, return_inverse=True)[1].ravel()
+            score = _typical(score, clusters, sure)
         found = []
         for best in np.argsort(-score, kind="stable")[: min(_PER_UNIT, int((score > 0).sum()))]:
-            item, row = items[best // len(training)], training[best % len(training)]
+            item = items[best // len(training)]
+            row = training[best % len(training)]
             file = None if table.find(item.name) is None else tidy(table.column(item.name)[row])
             concepts = tuple(knowledge.slots[slot].name for slot in item.slots)
-            found.append(
-                Suggestion(table.lines[row], item.name, file, concepts, float(chance[best]))
-            )
+            likelihood = float(chance[best])
+            found.append(Suggestion(table.lines[row], item.name, file, concepts, likelihood))
         result.append(tuple(found))
     return result
 
@@ -86,10 +82,9 @@ def suggest_rows(
 def _typical(
     chance: NDArray[np.float64], clusters: NDArray[np.int64], sure: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    """Favour sure inputs of clusters that the labels point to, and halve each later pick."""
-    score: NDArray[np.float64] = (
-        chance * (np.bincount(clusters, chance) / np.bincount(clusters))[clusters] * sure
-    )
+    """Weight by confidence and by the cluster's mean chance. In a cluster, halve at each rank."""
+    mean_chance = np.bincount(clusters, chance) / np.bincount(clusters)
+    score: NDArray[np.float64] = chance * mean_chance[clusters] * sure
     for cluster in range(clusters.max() + 1):
         members = np.flatnonzero(clusters == cluster)
         score[members[np.argsort(-score[members])]] *= 0.5 ** np.arange(len(members)).clip(max=50)

@@ -15,7 +15,7 @@ def assumptions_of(problem: Problem) -> tuple[str, ...]:
     found = [_encoders(problem), _support(problem)]
     if left_out := sum(support.left_out for support in problem.supports):
         found.append(f"Left out: {left_out:,} row(s) that contradict the rules.")
-    if problem.pins or problem.annotated_rows is not None:
+    if problem.annotated:
         found.append("Annotations: every input that shows an annotated value gets it right.")
     if problem.reconstruction:
         found.append("Reconstruction: different rows get different concepts, whatever their style.")
@@ -34,7 +34,8 @@ def _encoders(problem: Problem) -> str:
     described = []
     for encoder in knowledge.encoders:
         inputs = listing([item.name for item in encoder.inputs], 4)
-        described.append(f"{encoder.name} (shared by {inputs})" if encoder.inputs[1:] else inputs)
+        shared = len(encoder.inputs) > 1
+        described.append(f"{encoder.name} (shared by {inputs})" if shared else inputs)
     text = f"Encoders: {listing(described, 6)}."
     if "inputs" not in knowledge.tables and len(knowledge.concept_slots) > 1:
         text += (

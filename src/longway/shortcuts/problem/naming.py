@@ -9,7 +9,7 @@ import numpy as np
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Input, Value, show
-from longway.shortcuts.problem.problem import Joint, Moves, Problem, Reordered, Unit
+from longway.shortcuts.problem.problem import Joint, Moves, Problem, Reordered, Unit, sources_of
 from longway.tables import cells
 from longway.tables.rows import spell
 from longway.text import Readable, grid
@@ -41,28 +41,25 @@ class Shortcut(Readable):
         return {"changes": changes, "reordered": dict(self.reordered)}
 
     def _named(self, encoder: str, joint: Any) -> dict[str, Value]:
-        return dict(
-            zip(
-                self.concepts[encoder], joint if isinstance(joint, tuple) else (joint,), strict=True
-            )
-        )
+        values = joint if isinstance(joint, tuple) else (joint,)
+        return dict(zip(self.concepts[encoder], values, strict=True))
 
     def __str__(self) -> str:
         lines = [f"{name} is taken from {source}" for name, source in self.reordered.items()]
         for encoder, moves in self.maps.items():
-            names, shown = self.concepts[encoder], list(moves.items())[:_COLUMNS]
+            names = self.concepts[encoder]
+            shown = list(moves.items())[:_COLUMNS]
             if len(names) == 1:
-                rows = [
-                    [names[0], *(true for true, _ in shown)],
-                    ["read as", *(i for _, i in shown)],
-                ]
-                lines += grid(rows).split("\n")
+                header = [names[0], *(true for true, _ in shown)]
+                lines += grid([header, ["read as", *(image for _, image in shown)]]).split("\n")
                 continue
             for true, image in shown:
                 before, after = self._named(encoder, true), self._named(encoder, image)
                 changed = {name: value for name, value in after.items() if value != before[name]}
                 lines.append(f"{spell(before, 24)} is read with {spell(changed, 24)}")
-        return "\n".join(lines[:_COLUMNS] + ["..."] * (len(lines) > _COLUMNS))
+        if len(lines) > _COLUMNS:
+            lines[_COLUMNS:] = ["..."]
+        return "\n".join(lines)
 
 
 def output_names(problem: Problem, encoder: int, item: Input | None = None) -> tuple[str, ...]:
@@ -91,24 +88,23 @@ def shortcut_named(problem: Problem, moves: Moves) -> Shortcut:
     concepts = {}
     for unit, image in sorted(moves.items()):
         name = problem.encoders[unit.encoder].name
-        true, predicted = (
-            joint_values(problem, unit.encoder, joint) for joint in (unit.joint, image)
-        )
+        true = joint_values(problem, unit.encoder, unit.joint)
+        read = joint_values(problem, unit.encoder, image)
         if name not in maps:
-            maps[name], concepts[name] = {}, output_names(problem, unit.encoder)
-        maps[name][true if true[1:] else true[0]] = predicted if true[1:] else predicted[0]
-    slots, sources = problem.knowledge.slots, moves.sources if isinstance(moves, Reordered) else {}
-    return Shortcut(
-        maps, concepts, {slots[slot].name: slots[source].name for slot, source in sources.items()}
-    )
+            maps[name] = {}
+            concepts[name] = output_names(problem, unit.encoder)
+        maps[name] |= {true: read} if len(true) > 1 else {true[0]: read[0]}
+    slots = problem.knowledge.slots
+    reordered = {slots[slot].name: slots[source].name for slot, source in sources_of(moves).items()}
+    return Shortcut(maps, concepts, reordered)
 
 
 def moves_of(problem: Problem, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> Moves:
     """The inverse of `shortcut_named`. An encoder may also go by one of its inputs or concepts."""
-    moves, knowledge = Reordered(), problem.knowledge
+    knowledge = problem.knowledge
     index = knowledge.declared.slot_index
     reordered = maps.reordered if isinstance(maps, Shortcut) else {}
-    moves.sources = {index[name]: index[source] for name, source in reordered.items()}
+    moves = Reordered({}, {index[name]: index[source] for name, source in reordered.items()})
     encoders = {knowledge.slots[slot].name: e for slot, (e, _) in problem.shown_by.items()}
     encoders |= {item.name: e for e, item in problem.shown_by.values()}
     encoders |= {encoder.name: e for e, encoder in enumerate(problem.encoders)}
@@ -124,28 +120,23 @@ def moves_of(problem: Problem, maps: Shortcut | Mapping[str, Mapping[Any, Any]])
 
 def _joint(problem: Problem, index: int, value: object) -> Joint:
     encoder = problem.encoders[index]
-    several = len(encoder.domains) > 1
-    parts = (
-        value if isinstance(value, tuple | list) else str(value).split("/") if several else [value]
-    )
+    if isinstance(value, tuple | list):
+        values = value
+    else:
+        values = str(value).split("/") if len(encoder.domains) > 1 else [value]
+    pairs = zip(values, encoder.domains, strict=False)
     try:
-        joint = tuple(
-            cells.position(show(p), d) for p, d in zip(parts, encoder.domains, strict=False)
-        )
+        joint = tuple(cells.position(show(one), domain) for one, domain in pairs)
     except DataError as error:
         raise DataError(f"the map of {encoder.name}: {error}") from None
-    if len(parts) != len(encoder.domains) or UNKNOWN in joint:
-        raise DataError(
-            f"the map of {encoder.name}: {value!r} must give "
-            f"{'/'.join(output_names(problem, index))}."
-        )
+    if len(values) != len(encoder.domains) or UNKNOWN in joint:
+        expected = "/".join(output_names(problem, index))
+        raise DataError(f"the map of {encoder.name}: {value!r} must give {expected}.")
     return joint
 
 
 def predicted(problem: Problem, moves: Moves, row: Sequence[int]) -> list[int]:
     """The concepts that a map predicts for a row."""
-    mapped, sources = (
-        problem.apply(moves, np.array([row], np.int32))[0],
-        getattr(moves, "sources", {}),
-    )
+    mapped = problem.apply(moves, np.array([row], np.int32))[0]
+    sources = sources_of(moves)
     return [int(mapped[sources.get(slot, slot)]) for slot in problem.knowledge.concept_slots]

@@ -98,21 +98,17 @@ def _annotated_inputs(knowledge: Knowledge, rows: Rows) -> list[Pin]:
 
 def _annotated_rows(knowledge: Knowledge, options: Options) -> tuple[Rows | None, Sequence[int]]:
     source = options.get("annotated_rows")
-    names = [
-        name for entry in as_list(options.get("annotated_concepts")) for name in entry.split(",")
-    ]
+    entries = as_list(options.get("annotated_concepts"))
+    names = [name for entry in entries for name in entry.split(",")]
     if source is None:
         if names:
             raise LongwayError("--annotated-concepts limits --annotated-rows, which is not given.")
         return None, ()
-    table, observed = (
-        open_table(knowledge, source),
-        knowledge.concept_slots + knowledge.given_slots,
-    )
+    table = open_table(knowledge, source)
+    observed = knowledge.concept_slots + knowledge.given_slots
     present = [slot for slot in observed if table.find(knowledge.slots[slot].name) is not None]
-    rows = read_values(
-        knowledge, table, filled={*knowledge.concept_slots, *present}, slots=observed
-    )
+    filled = {*knowledge.concept_slots, *present}
+    rows = read_values(knowledge, table, filled=filled, slots=observed)
     pins = parse_pins(knowledge, [{name.strip(): None} for name in names])
     return distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.concept_slots
 
@@ -125,7 +121,7 @@ def joined(problems: Sequence[Problem]) -> Problem:
         pools.setdefault(key, []).append(support)
     supports = [_pooled(pool) for pool in pools.values()]
     first = problems[0]
-    if supports[1:] and (first.reconstruction or first.extractor == "entangled"):
+    if len(supports) > 1 and (first.reconstruction or first.extractor == "entangled"):
         raise LongwayError(
             "where the rules change, --stream takes neither entangled nor --reconstruction."
         )
@@ -134,14 +130,11 @@ def joined(problems: Sequence[Problem]) -> Problem:
 
 
 def _pooled(pool: Sequence[Support]) -> Support:
-    knowledge, left_out = pool[0].knowledge, sum(support.left_out for support in pool)
+    knowledge = pool[0].knowledge
     if not pool[0].assumed:
-        return Support.of_rows(
-            knowledge, np.concatenate([s.rows for s in pool if s.rows is not None]), left_out
-        )
+        rows = np.concatenate([support.rows for support in pool if support.rows is not None])
+        return Support.of_rows(knowledge, rows, sum(support.left_out for support in pool))
     observed = [support.observed for support in pool if support.observed is not None]
-    return (
-        Support.of_data(knowledge, np.concatenate(observed))
-        if len(observed) == len(pool)
-        else Support(knowledge)
-    )
+    if len(observed) < len(pool):
+        return Support(knowledge)
+    return Support.of_data(knowledge, np.concatenate(observed))

@@ -36,7 +36,13 @@ Moves = dict[Unit, Joint]
 class Reordered(Moves):
     """A map, after which the concept in each slot of `sources` is taken from another."""
 
-    sources: Mapping[int, int]
+    def __init__(self, moves: Moves, sources: Mapping[int, int]) -> None:
+        super().__init__(moves)
+        self.sources = sources
+
+
+def sources_of(moves: Moves) -> Mapping[int, int]:
+    return moves.sources if isinstance(moves, Reordered) else {}
 
 
 class Breach(NamedTuple):
@@ -76,6 +82,10 @@ class Problem:
         return any(support.assumed for support in self.supports)
 
     @property
+    def annotated(self) -> bool:
+        return bool(self.pins) or self.annotated_rows is not None
+
+    @property
     def deterministic(self) -> bool:
         return all(support.knowledge.deterministic for support in self.supports)
 
@@ -97,7 +107,8 @@ class Problem:
 
     def image_size(self, encoder: int) -> int:
         """The number of joint values that an encoder can predict."""
-        slots, concepts = self.encoders[encoder].inputs[0].slots, len(self.knowledge.concept_slots)
+        slots = self.encoders[encoder].inputs[0].slots
+        concepts = len(self.knowledge.concept_slots)
         return math.prod(len(self.knowledge.slots[s].domain) for s in slots if s < concepts)
 
     def joint_size(self, encoder: int) -> int:

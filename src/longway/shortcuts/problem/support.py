@@ -89,29 +89,28 @@ class Support:
         return frozenset(s for s in self.knowledge.label_slots if (rows[:, s] == UNKNOWN).any())
 
     def with_gaps(self, models: Diagram) -> Diagram:
-        """`models`, extended to the label cells that are unknown here."""
+        """`models`, extended to accept `UNKNOWN` for the labels that some pair lacks."""
         return models.with_unknown(self.gaps.intersection(models.variables))
 
-    def pairs(self, models: Diagram, rows: Rows | None = None) -> Rows:
+    def pairs(self, models: Diagram) -> Rows:
         """The known rows, each with the labels that it must keep among those in `models`."""
-        rows = self.rows if rows is None else rows
-        assert rows is not None
+        assert self.rows is not None
         labels = set(self.knowledge.label_slots).intersection(models.variables)
-        return rows if self.labelled or not labels else models.completions(rows, labels)[1]
+        if self.labelled or not labels:
+            return self.rows
+        return models.completions(self.rows, labels)[1]
 
     def relation(self, models: Diagram) -> Diagram:
         """All pairs, in the order of `models`, which is over every slot."""
         if self.rows is not None:
-            return Diagram.of_rows(
-                models.variables, models.sizes, self.pairs(models)[:, models.variables]
-            )
+            pairs = self.pairs(models)[:, models.variables]
+            return Diagram.of_rows(models.variables, models.sizes, pairs)
         if self.observed is None:
             return models
         concepts = len(self.knowledge.concept_slots)
         slots = [slot for slot in models.variables if slot >= concepts]
-        seen = Diagram.of_rows(
-            slots, [models.sizes[models.level_of[s]] for s in slots], self.observed[:, slots]
-        )
+        sizes = [models.sizes[models.level_of[slot]] for slot in slots]
+        seen = Diagram.of_rows(slots, sizes, self.observed[:, slots])
         return self.with_gaps(models) & seen.widened(models)
 
     @cached_property
@@ -122,20 +121,22 @@ class Support:
         """Rows that cover what `slots` take together. None if assumed and over `most`."""
         if self.rows is not None:
             return self.rows
-        part = self.diagram.project(slots)
-        if part.count > most:
+        projection = self.diagram.project(slots)
+        if projection.count > most:
             return None
-        rows = np.full((part.count, len(self.knowledge.slots)), UNKNOWN, np.int32)
-        rows[:, part.variables] = part.rows()
+        rows = np.full((projection.count, len(self.knowledge.slots)), UNKNOWN, np.int32)
+        rows[:, projection.variables] = projection.rows()
         return rows
 
     def joint_values(self, slots: Sequence[int], most: int) -> list[tuple[int, ...]] | None:
         """The positions that `slots` take together. None if assumed and over `most`."""
         if self.rows is not None:
             return sorted(map(tuple, distinct(self.rows[:, slots]).tolist()))
-        part = self.diagram.project(slots)
-        order = [part.level_of[slot] for slot in slots]
-        return sorted(tuple(row[i] for i in order) for row in part) if part.count <= most else None
+        projection = self.diagram.project(slots)
+        if projection.count > most:
+            return None
+        order = [projection.level_of[slot] for slot in slots]
+        return sorted(tuple(row[i] for i in order) for row in projection)
 
     def containing(self, known: Mapping[int, int]) -> list[int]:
         """A row of the support with the `known` positions."""
@@ -153,10 +154,10 @@ def _consistent(
     """The rows that the rules allow, and the number and some examples of the others."""
     if contradictions not in ("refuse", "drop"):
         raise LongwayError(f"contradictions must be 'refuse' or 'drop', not {contradictions!r}.")
-    allowed, examples = sift(
-        knowledge, rows, table.name, table.lines, contradictions == "refuse", _ADVICE
-    )
-    return rows if allowed.all() else rows[allowed], int((~allowed).sum()), tuple(examples)
+    refuse = contradictions == "refuse"
+    allowed, examples = sift(knowledge, rows, table.name, table.lines, refuse, _ADVICE)
+    kept = rows if allowed.all() else rows[allowed]
+    return kept, len(rows) - len(kept), tuple(examples)
 
 
 def read_data(

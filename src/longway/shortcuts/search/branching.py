@@ -6,15 +6,15 @@ from longway.errors import LimitError
 from longway.shortcuts.problem.clock import deep_recursion
 from longway.shortcuts.search.frontier import Frontier, FrontierWalk
 from longway.shortcuts.search.obligations import Target
-from longway.shortcuts.search.relations import Relations, bits
+from longway.shortcuts.search.relations import Relations, bits, has_both_or_neither
 from longway.shortcuts.search.solver import Search
 from longway.shortcuts.search.unknowns import Unknowns
 
 
 class Branching:
-    """Only values that lead to an optimum are tried, and of values that the rules treat alike, one.
+    """Depth-first counting with a SAT oracle, which tries only values that lead to an optimum.
 
-    With a `walk`, choices that leave the same frontier are counted once.
+    Of symmetric values, one is tried. With a `walk`, counts are cached by the frontier reached.
     """
 
     def __init__(
@@ -26,21 +26,20 @@ class Branching:
         relations: Relations,
     ) -> None:
         self._unknowns, self._search, self._walk = unknowns, search, walk
-        self._targets = [
-            (relations.intern(t.diagram), t.diagram.level_of, t.slots) for t in targets
-        ]
-        needs = walk.needs if walk else [list(range(len(unknowns.sizes)))]
-        self._order = list(dict.fromkeys(variable for step in needs for variable in step))
-        self._last_use = {variable: index for index, step in enumerate(needs) for variable in step}
-        self._first_use = {
-            v: index for index, step in reversed(list(enumerate(needs))) for v in step
-        }
+        self._targets = [(relations.intern(t.diagram), t) for t in targets]
+        reads = walk.reads if walk else [list(range(len(unknowns.sizes)))]
+        uses = [(variable, block) for block, read in enumerate(reads) for variable in read]
+        self._first_block = dict(reversed(uses))
+        self._last_block = dict(uses)
+        self._order = list(self._last_block)  # by first use
         self.found = 0
         """The optima counted so far: a lower bound, should the search be stopped."""
 
     def count(self, domains: Sequence[int], branches: float) -> int:
         """Raises `LimitError` after so many `branches`."""
-        self._domains, self._branches, self.found = list(domains), branches, 0
+        self._domains = list(domains)
+        self._branches_left = branches
+        self.found = 0
         self._cache: dict[Hashable, int] = {}
         self._chosen: dict[int, int] = {}
         sizes, starts = self._unknowns.sizes, self._search.starts
@@ -50,87 +49,94 @@ class Branching:
             for p in range(size)
             if not mask >> p & 1
         ]
-        witness = self._search.find(self._assumed)
+        if not (witness := self._search.find(self._assumed)):
+            return 0
+        frontier = self._walk.start if self._walk else None
         with deep_recursion(2 * len(domains)):
-            return (
-                self._count(0, witness, self._walk.start if self._walk else None, 0, 1)
-                if witness
-                else 0
-            )
+            return self._count(0, witness, frontier, block=0, weight=1)
 
     def _count(
-        self, depth: int, witness: list[int], frontier: Frontier | None, step: int, weight: int
+        self, depth: int, witness: list[int], frontier: Frontier | None, block: int, weight: int
     ) -> int:
+        """The optima that extend the first `depth` choices, of which `witness` is one.
+
+        `frontier` is the walk's before `block`. By symmetry, this branch stands for `weight`.
+        """
         if depth == len(self._order):
             self.found += weight
             return 1
-        variable, key = self._order[depth], None
-        if self._walk is not None and step < self._first_use[variable]:
-            for index in range(step, step := self._first_use[variable]):
+        variable = self._order[depth]
+        key = None
+        if self._walk is not None and block < self._first_block[variable]:
+            while block < self._first_block[variable]:
                 assert frontier is not None
-                frontier = self._walk.advance(frontier, index, self._chosen)
-            live = [value for v, value in self._chosen.items() if self._last_use[v] >= step]
-            if (key := (step, frontier, tuple(live))) in self._cache:
+                frontier = self._walk.advance(frontier, block, self._chosen)
+                block += 1
+            read_later = [p for v, p in self._chosen.items() if self._last_block[v] >= block]
+            key = block, frontier, tuple(read_later)
+            if key in self._cache:
                 self.found += weight * self._cache[key]
                 return self._cache[key]
-        mask, start, groups = (
-            self._domains[variable],
-            self._search.starts[variable],
-            self._groups(variable),
-        )
-        total, tried = 0, set()
-        found: list[int] | None = witness
-        while found is not None:
-            value = found[variable]
-            self._chosen[variable], self._domains[variable] = value, 1 << value
+        domain = self._domains[variable]
+        start = self._search.starts[variable]
+        orbits = self._orbits(variable)
+        total = 0
+        tried = set()
+        optimum: list[int] | None = witness
+        while optimum is not None:
+            value = optimum[variable]
+            copies = len(orbits[value])
+            self._chosen[variable] = value
+            self._domains[variable] = 1 << value
             self._assumed.append(start + value)
-            total += len(groups[value]) * self._count(
-                depth + 1, found, frontier, step, weight * len(groups[value])
-            )
+            total += copies * self._count(depth + 1, optimum, frontier, block, weight * copies)
             self._assumed.pop()
-            tried.update(groups[value])
-            if len(tried) == len(groups):
+            tried.update(orbits[value])
+            if len(tried) == len(orbits):
                 break
-            if (
-                found := self._search.find(self._assumed + [-(start + v) for v in tried])
-            ) is not None:
-                self._branches -= 1
-                if self._branches < 0:
+            optimum = self._search.find(self._assumed + [-(start + v) for v in tried])
+            if optimum is not None:
+                self._branches_left -= 1
+                if self._branches_left < 0:
                     raise LimitError("too many branches")
         del self._chosen[variable]
-        self._domains[variable] = mask
+        self._domains[variable] = domain
         if key is not None:
             self._cache[key] = total
         return total
 
-    def _groups(self, variable: int) -> dict[int, list[int]]:
-        """For each value of `variable`, the values that have the same count."""
-        groups: dict[int, list[int]] = {}
+    def _orbits(self, variable: int) -> dict[int, list[int]]:
+        """For each value of `variable`, the values that are symmetric to it, itself included."""
+        orbits: dict[int, list[int]] = {}
         for value in bits(self._domains[variable]):
-            leaders = (v for v, group in groups.items() if group[0] == v)
-            leader = next((v for v in leaders if self._alike(variable, v, value)), None)
-            groups[value] = [] if leader is None else groups[leader]
-            groups[value].append(value)
-        return groups
+            leaders = (v for v, orbit in orbits.items() if orbit[0] == v)
+            leader = next((v for v in leaders if self._symmetric(variable, v, value)), None)
+            orbits[value] = [] if leader is None else orbits[leader]
+            orbits[value].append(value)
+        return orbits
 
-    def _alike(self, variable: int, one: int, other: int) -> bool:
+    def _symmetric(self, variable: int, one: int, other: int) -> bool:
+        """Whether two values are interchangeable here, or can be swapped throughout their kind."""
         unknowns, problem = self._unknowns, self._unknowns.problem
         kind = unknowns.kinds[variable]
         if problem.sources:
             return False
         inputs = problem.encoders[unknowns.units[variable].encoder].inputs
         slots = [item.slots[unknowns.outputs[variable]] for item in inputs]
-        if not problem.reconstruction and all(
-            relation.classes(levels[slot])[one] == relation.classes(levels[slot])[other]
-            for relation, levels, _ in self._targets
+        classes = (
+            relation.classes(target.diagram.level_of[slot])
+            for relation, target in self._targets
             for slot in slots
-            if slot in levels
-        ):
+            if slot in target.diagram.level_of
+        )
+        if not problem.reconstruction and all(c[one] == c[other] for c in classes):
             return True
         masks = (m for m, k in zip(self._domains, unknowns.kinds, strict=True) if k == kind)
-        return all((mask >> one ^ mask >> other) & 1 == 0 for mask in masks) and all(
-            relation.symmetric(
-                tuple(levels[s] for s in own if unknowns.slot_kinds[s] == kind), one, other
-            )
-            for relation, levels, own in self._targets
-        )
+        if not all(has_both_or_neither(mask, one, other) for mask in masks):
+            return False
+        for relation, target in self._targets:
+            level_of = target.diagram.level_of
+            columns = tuple(level_of[s] for s in target.slots if unknowns.slot_kinds[s] == kind)
+            if not relation.symmetric(columns, one, other):
+                return False
+        return True

@@ -1,4 +1,4 @@
-"""Counting the solutions of listed constraints: propagate, split into components, cache."""
+"""Model counting over listed constraints: DPLL with component caching and value symmetry."""
 
 import collections
 import itertools
@@ -6,14 +6,14 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from longway.shortcuts.problem.clock import Clock, deep_recursion
-from longway.shortcuts.search.relations import Constraint, bits
+from longway.shortcuts.search.relations import Constraint, bits, has_both_or_neither
 
 Domains = dict[int, int]
 _CACHED_CONSTRAINTS = 6_000_000
 
 
 class ComponentCounter:
-    """`kinds` has a number per variable. Values are only swapped in all variables of a kind."""
+    """A symmetry swaps two values in all variables that have the same number in `kinds`."""
 
     def __init__(self, kinds: Sequence[int], clock: Clock) -> None:
         self._kinds, self._clock = kinds, clock
@@ -33,15 +33,16 @@ class ComponentCounter:
             return 0
         total = 1
         for component, variables in _components(remaining):
-            own = {variable: domains.pop(variable) for variable in sorted(variables)}
-            key = frozenset(component), tuple(own.values())
+            its_domains = {variable: domains.pop(variable) for variable in sorted(variables)}
+            key = frozenset(component), tuple(its_domains.values())
             if (count := self._cache.get(key)) is None:
-                count = self._branch(component, own)
+                count = self._branch(component, its_domains)
                 if self._cached > _CACHED_CONSTRAINTS:
                     self._cache, self._cached = {}, 0
                 self._cache[key] = count
-                self._cached += len(component) + len(own) + 8
-            if not (total := total * count):
+                self._cached += len(component) + len(its_domains) + 8
+            total *= count
+            if total == 0:
                 return 0
         return total * math.prod([mask.bit_count() for mask in domains.values()])
 
@@ -56,7 +57,7 @@ class ComponentCounter:
     def _choices(
         self, variable: int, constraints: list[Constraint], domains: Domains
     ) -> dict[int, int]:
-        """Values to try, each with the number of values that must have the same count."""
+        """One value from each class of symmetric values, with the size of its class."""
         columns = {
             (relation, column)
             for relation, scope in constraints
@@ -68,37 +69,36 @@ class ComponentCounter:
         groups: dict[Hashable, list[int]] = {}
         for value in bits(domains[variable]):
             groups.setdefault(tuple([numbers[value] for numbers in classes]), []).append(value)
+        kind = self._kinds[variable]
         choices: dict[int, int] = {}
-        for value, *others in groups.values():
-            twins = (
-                v for v in choices if self._symmetric(variable, v, value, constraints, domains)
-            )
-            chosen = next(twins, value)
-            choices[chosen] = choices.get(chosen, 0) + 1 + len(others)
+        for group in groups.values():
+            swaps = (v for v in choices if self._symmetric(kind, v, group[0], constraints, domains))
+            chosen = next(swaps, group[0])
+            choices[chosen] = choices.get(chosen, 0) + len(group)
         return choices
 
     def _symmetric(
-        self, variable: int, one: int, other: int, constraints: list[Constraint], domains: Domains
+        self, kind: int, one: int, other: int, constraints: list[Constraint], domains: Domains
     ) -> bool:
-        kinds, kind = self._kinds, self._kinds[variable]
-        return all(
-            (mask >> one ^ mask >> other) & 1 == 0
-            for v, mask in domains.items()
-            if kinds[v] == kind
-        ) and all(
-            relation.symmetric(
-                tuple([i for i, v in enumerate(scope) if kinds[v] == kind]), one, other
-            )
-            for relation, scope in constraints
-        )
+        """Whether swapping two values in all variables of `kind` leaves the component as it is."""
+        kinds = self._kinds
+        for variable, mask in domains.items():
+            if kinds[variable] == kind and not has_both_or_neither(mask, one, other):
+                return False
+        for relation, scope in constraints:
+            columns = tuple([i for i, variable in enumerate(scope) if kinds[variable] == kind])
+            if not relation.symmetric(columns, one, other):
+                return False
+        return True
 
 
 def _propagate(
     constraints: Collection[Constraint], domains: Domains, changed: set[int]
 ) -> Collection[Constraint] | None:
-    """Narrow `domains` in place until every value has support. None if a constraint cannot hold."""
+    """Enforce arc consistency on `domains`, in place. The constraints left, or None on conflict."""
     while changed:
-        touched, changed, rest = changed, set(), set()
+        touched, changed = changed, set()
+        rest = set()
         for constraint in constraints:
             relation, scope = constraint
             if scope and touched.isdisjoint(scope):
@@ -121,6 +121,7 @@ def _propagate(
 
 
 def _components(constraints: Collection[Constraint]) -> Iterator[tuple[list[Constraint], set[int]]]:
+    """The connected components with their variables, smallest first, by union-find."""
     group_of: dict[int, set[int]] = {}
     for _, scope in constraints:
         group = group_of.setdefault(scope[0], {scope[0]})
@@ -128,7 +129,8 @@ def _components(constraints: Collection[Constraint]) -> Iterator[tuple[list[Cons
             for variable in scope:
                 other = group_of.setdefault(variable, {variable})
                 if other is not group:
-                    group, other = (group, other) if len(group) >= len(other) else (other, group)
+                    if len(group) < len(other):
+                        group, other = other, group
                     group |= other
                     group_of.update(dict.fromkeys(other, group))
     members: dict[int, list[Constraint]] = {}

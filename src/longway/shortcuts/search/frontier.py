@@ -1,25 +1,24 @@
 """Checking a map against a support that is never listed.
 
-The support and the rules are diagrams in one order. Walking both at once, the first with true
-values and the second with predicted ones, visits every row in a few pairs of nodes.
+The support and the rules are diagrams in one variable order. A walk over their product follows
+the first with true values and the second with predicted ones, so that a few pairs of nodes stand
+for all rows. The pairs reached at one level are the *frontier*.
 """
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from longway.errors import LimitError
-from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_in_order
-from longway.knowledge.compiler.rewriting import Renaming
+from longway.knowledge.compiler.compiling import compile_renamed
 from longway.knowledge.diagram import Diagram
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.problem import Joint, Unit
 from longway.shortcuts.problem.support import Support
-from longway.shortcuts.search.obligations import Target, Violation, apart
+from longway.shortcuts.search.obligations import Target, Violation, predicted_apart
 from longway.shortcuts.search.relations import Relations, bits
 from longway.shortcuts.search.unknowns import Unknowns
 
@@ -29,9 +28,12 @@ Pair = tuple[int, int]
 Twins = tuple[int, int, bool]
 """The nodes of two rows with equal predictions so far, and whether the rows have differed."""
 Frontier = tuple[frozenset[Pair], frozenset[Twins]]
+Images = Mapping[Joint, Joint]
+"""The map on one block."""
 _MAPS_PER_INPUT = 256
 _BEAM = 64
-_DEAD = -1
+_DEAD = -1  # in place of a node of the rules: they reject the row
+_COLLISION: Twins = (0, 0, True)  # after the last block: two different rows with one prediction
 
 
 @dataclass(frozen=True)
@@ -43,82 +45,69 @@ class Block:
     variables: dict[Joint, list[int]]
     """For each joint value in level order, the variables that predict it. Empty if not an input."""
 
+    def images(self, assignment: Assignment) -> Images:
+        return {joint: tuple([assignment[v] for v in vs]) for joint, vs in self.variables.items()}
+
 
 class FrontierWalk:
+    """An `Obligation` for a whole support: its labels, and reconstruction if that is asked."""
+
     def __init__(
         self, support: Support, unknowns: Unknowns, relations: Relations, clock: Clock
     ) -> None:
-        self.support, self._unknowns, self._relations, self._clock = (
-            support,
-            unknowns,
-            relations,
-            clock,
-        )
+        self.support, self._clock = support, clock
+        self._unknowns, self._relations = unknowns, relations
         problem, knowledge = unknowns.problem, support.knowledge
-        blocks = [item.slots for e in problem.encoders for item in e.inputs if len(item.slots) > 1]
-        models, self._source = knowledge.diagram, support.diagram
-        if blocks:
-            models = knowledge.compile(knowledge.condition, range(len(knowledge.slots)), blocks)
-            self._source = support.relation(models)
+        models = knowledge.diagram
+        self._truth = support.diagram
+        joint = [item.slots for e in problem.encoders for item in e.inputs if len(item.slots) > 1]
+        if joint:  # the slots of one input must be adjacent
+            models = knowledge.compile(knowledge.condition, range(len(knowledge.slots)), joint)
+            self._truth = support.relation(models)
         if problem.sources:
-            moved = {slot: problem.sources.get(slot, slot) for slot in models.variables}
-            reordered = Renaming(Algebra(), moved)(knowledge.condition)
-            models = compile_in_order(
-                reordered, dict(zip(models.variables, models.sizes, strict=True))
-            )
+            models = compile_renamed(knowledge.condition, problem.sources, models)
         self.target = Target(support.with_gaps(models), len(knowledge.concept_slots), relations)
-        self.steps = list(self._steps())
-        self._edges: dict[tuple[int, int], list[tuple[Joint, int]]] = {}
-        self.start: Frontier = (
-            frozenset([(0, 0)]),
-            frozenset([(0, 0, False)] * problem.reconstruction),
-        )
+        self._blocks = list(self._find_blocks())
+        self._paths: dict[tuple[int, int], list[tuple[Joint, int]]] = {}
+        twins = [(0, 0, False)] if problem.reconstruction else []
+        self.start: Frontier = frozenset([(0, 0)]), frozenset(twins)
 
-    def _steps(self) -> Iterator[Block]:
-        unknowns, order, level = self._unknowns, self._source.variables, 0
+    def _find_blocks(self) -> Iterator[Block]:
+        unknowns, order = self._unknowns, self._truth.variables
+        level = 0
         while level < len(order):
-            if (
-                order[level] not in unknowns.problem.shown_by
-                or order[level] in self.support.knowledge.label_slots
-            ):
-                yield Block(
-                    range(level, level + 1), order[level] in self.support.knowledge.label_slots, {}
-                )
+            is_label = order[level] in self.support.knowledge.label_slots
+            if is_label or order[level] not in unknowns.problem.shown_by:
+                yield Block(range(level, level + 1), is_label, {})
                 level += 1
                 continue
             encoder, item = unknowns.problem.shown_by[order[level]]
             outputs = [item.slots.index(slot) for slot in order[level : level + len(item.slots)]]
-            variables = {
-                tuple(joint[o] for o in outputs): [
-                    unknowns.first[Unit(encoder, joint)] + o for o in outputs
-                ]
-                for joint in unknowns.seen_at[item.slots[0]]
-            }
+            variables = {}
+            for joint in unknowns.seen_at[item.slots[0]]:
+                first = unknowns.first[Unit(encoder, joint)]
+                variables[tuple(joint[o] for o in outputs)] = [first + o for o in outputs]
             yield Block(range(level, level + len(outputs)), False, variables)
             level += len(outputs)
 
-    def _leaving(self, step: Block, node: int) -> list[tuple[Joint, int]]:
-        key = step.levels.start, node
-        if key not in self._edges:
+    def _paths_from(self, block: Block, node: int) -> list[tuple[Joint, int]]:
+        """The support's paths through `block`: the true values of each, and the node it ends at."""
+        key = block.levels.start, node
+        if key not in self._paths:
             paths: list[tuple[Joint, int]] = [((), node)]
-            for layer in self._source.layers[step.levels.start : step.levels.stop]:
-                paths = [
-                    ((*joint, p), child) for joint, n in paths for p, child in layer[n].items()
-                ]
-            self._edges[key] = paths
-        return self._edges[key]
+            for layer in self._truth.layers[block.levels.start : block.levels.stop]:
+                paths = [((*path, p), child) for path, n in paths for p, child in layer[n].items()]
+            self._paths[key] = paths
+        return self._paths[key]
 
-    def _images(self, step: Block, assignment: Assignment) -> dict[Joint, Joint]:
-        return {joint: tuple([assignment[v] for v in own]) for joint, own in step.variables.items()}
-
-    def _pairs(
-        self, step: Block, pairs: Any, images: Mapping[Joint, Joint]
+    def _next_pairs(
+        self, block: Block, pairs: Iterable[Pair], images: Images
     ) -> dict[Pair, tuple[Pair, Joint]]:
-        """The pairs after `step`, each with one way to it. The last has `_DEAD` if a row breaks."""
-        layers = self.target.diagram.layers[step.levels.start : step.levels.stop]
+        """The pairs after `block`, with back-pointers. If a row is rejected, only its dead pair."""
+        layers = self.target.diagram.layers[block.levels.start : block.levels.stop]
         reached: dict[Pair, tuple[Pair, Joint]] = {}
         for pair in pairs:
-            for joint, child in self._leaving(step, pair[0]):
+            for joint, child in self._paths_from(block, pair[0]):
                 node = pair[1]
                 for layer, position in zip(layers, images.get(joint, joint), strict=True):
                     if (node := layer[node].get(position, _DEAD)) == _DEAD:
@@ -126,131 +115,132 @@ class FrontierWalk:
                 reached.setdefault((child, node), (pair, joint))
         return reached
 
-    def _twins(
-        self, step: Block, twins: Any, images: Mapping[Joint, Joint]
+    def _next_twins(
+        self, block: Block, twins: Iterable[Twins], images: Images
     ) -> dict[Twins, tuple[Twins, Joint, Joint]]:
+        """The twins after `block`, with back-pointers. Labels are not compared."""
         reached: dict[Twins, tuple[Twins, Joint, Joint]] = {}
         for state in twins:
-            by_image: dict[Hashable, list[tuple[Joint, int]]] = {}
-            for joint, child in self._leaving(step, state[1]):
-                by_image.setdefault(step.is_label or images.get(joint, joint), []).append(
-                    (joint, child)
-                )
-            for joint, child in self._leaving(step, state[0]):
-                for other, node in by_image.get(step.is_label or images.get(joint, joint), ()):
-                    differed = state[2] or (joint != other and not step.is_label)
-                    reached.setdefault((child, node, differed), (state, joint, other))
+            one_node, other_node, differed = state
+            by_image: dict[Joint, list[tuple[Joint, int]]] = {}
+            for other, other_child in self._paths_from(block, other_node):
+                image = () if block.is_label else images.get(other, other)
+                by_image.setdefault(image, []).append((other, other_child))
+            for joint, child in self._paths_from(block, one_node):
+                image = () if block.is_label else images.get(joint, joint)
+                for other, other_child in by_image.get(image, ()):
+                    differs = differed or (joint != other and not block.is_label)
+                    reached.setdefault((child, other_child, differs), (state, joint, other))
         return reached
 
     def advance(self, frontier: Frontier, index: int, assignment: Assignment) -> Frontier | None:
-        """The frontier after step `index`, or None if a row breaks."""
-        step = self.steps[index]
-        images = self._images(step, assignment)
-        pairs, twins = (
-            self._pairs(step, frontier[0], images),
-            self._twins(step, frontier[1], images),
-        )
-        collided = index == len(self.steps) - 1 and (0, 0, True) in twins
-        return (
-            None
-            if collided or next(iter(pairs))[1] == _DEAD
-            else (frozenset(pairs), frozenset(twins))
-        )
+        """The frontier after block `index`, or None if the map is then known not to be optimal."""
+        block = self._blocks[index]
+        images = block.images(assignment)
+        pairs = self._next_pairs(block, frontier[0], images)
+        twins = self._next_twins(block, frontier[1], images)
+        collided = index == len(self._blocks) - 1 and _COLLISION in twins
+        if collided or next(iter(pairs))[1] == _DEAD:
+            return None
+        return frozenset(pairs), frozenset(twins)
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
-        images = [self._images(step, assignment) for step in self.steps]
-        if (row := self._broken_row(images, _BEAM)) is not None:
+        images = [block.images(assignment) for block in self._blocks]
+        if (row := self._rejected_row(images, _BEAM)) is not None:
             context = tuple(row[slot] for slot in self.target.context)
-            scope = tuple(self._variables(row, self.target.slots))
-            return [Violation((self.target.relation(context), scope), row)]
+            return [Violation((self.target.relation(context), self._predictors(row)), row)]
         trail: list[Any] = [dict.fromkeys(self.start[1])]
-        for step, image in zip(self.steps, images, strict=True):
-            trail.append(self._twins(step, trail[-1], image))
-        if (0, 0, True) not in trail[-1]:
+        for block, image in zip(self._blocks, images, strict=True):
+            trail.append(self._next_twins(block, trail[-1], image))
+        if _COLLISION not in trail[-1]:
             return []
-        rows = self._rows(trail, (0, 0, True), 2)
-        one, other = (self._variables(row, self.target.slots) for row in rows)
-        return [Violation(apart(one, other, self._unknowns, self._relations), *rows)]
+        rows = self._trace_back(trail, _COLLISION, count=2)
+        one, other = map(self._predictors, rows)
+        return [Violation(predicted_apart(one, other, self._unknowns, self._relations), *rows)]
 
-    def _broken_row(
-        self, images: Sequence[Mapping[Joint, Joint]], beam: int | None
-    ) -> dict[int, int] | None:
-        """A row that loses a label. Most wrong maps show in a `beam` of each step's pairs."""
+    def _rejected_row(self, images: Sequence[Images], beam: int | None) -> dict[int, int] | None:
+        """A row that loses its label. A beam search finds most, and a full search the rest."""
         trail: list[Any] = [dict.fromkeys(self.start[0])]
-        thinned = False
-        for step, image in zip(self.steps, images, strict=True):
+        pruned = False
+        for block, image in zip(self._blocks, images, strict=True):
             self._clock.check()
             stride = 1 + len(trail[-1]) // beam if beam else 1
-            thinned |= stride > 1
-            trail.append(self._pairs(step, itertools.islice(trail[-1], 0, None, stride), image))
-            if (last := next(iter(trail[-1])))[1] == _DEAD:
-                return self._rows(trail, last, 1)[0]
-        return self._broken_row(images, None) if thinned else None
+            pruned |= stride > 1
+            kept = itertools.islice(trail[-1], 0, None, stride)
+            trail.append(self._next_pairs(block, kept, image))
+            if (pair := next(iter(trail[-1])))[1] == _DEAD:
+                return self._trace_back(trail, pair, count=1)[0]
+        return self._rejected_row(images, None) if pruned else None
 
-    def _rows(self, trail: list[Any], state: Any, count: int) -> list[dict[int, int]]:
-        """The rows that led to `state`, completed by their first edges."""
-        nodes, paths = state[:count], []
+    def _trace_back(self, trail: list[Any], state: Any, count: int) -> list[dict[int, int]]:
+        """The `count` rows that led to `state`, each completed to some row of the support."""
+        nodes = state[:count]
+        paths = []
         for reached in reversed(trail[1:]):
             state, *joints = reached[state]
             paths.append(joints)
         rows = []
         for node, joints in zip(nodes, zip(*reversed(paths), strict=True), strict=True):
             positions = list(itertools.chain(*joints))
-            for layer in self._source.layers[len(positions) :]:
+            for layer in self._truth.layers[len(positions) :]:
                 position, node = next(iter(layer[node].items()))
                 positions.append(position)
-            rows.append(dict(zip(self._source.variables, positions, strict=True)))
+            rows.append(dict(zip(self._truth.variables, positions, strict=True)))
         return rows
 
-    def _variables(self, row: Mapping[int, int], slots: Sequence[int]) -> list[int]:
-        """The variable of each of `slots`. Any reordering is in the target already."""
+    def _predictors(self, row: Mapping[int, int]) -> tuple[int, ...]:
+        """The variable that predicts each concept. Any reordering is in the target already."""
         found = []
-        for slot in slots:
+        for slot in self.target.slots:
             encoder, item = self._unknowns.problem.shown_by[slot]
             unit = Unit(encoder, tuple(row[s] for s in item.slots))
             found.append(self._unknowns.first[unit] + item.slots.index(slot))
-        return found
+        return tuple(found)
 
     @cached_property
-    def needs(self) -> list[list[int]]:
-        """The variables that each step reads."""
-        return [sorted(itertools.chain(*step.variables.values())) for step in self.steps]
+    def reads(self) -> list[list[int]]:
+        """The variables that each block reads."""
+        return [sorted(itertools.chain(*block.variables.values())) for block in self._blocks]
 
     def optima(self, budget: int) -> Diagram:
         """All optima as a diagram over the variables, where inputs share no encoder.
 
-        Raises `LimitError` after `budget` pairs, since the frontiers need not stay few.
+        This is a subset construction: a node is a frontier, with the values chosen so far in its
+        block. Frontiers need not stay few, so it raises `LimitError` after `budget` pairs.
         """
         domains, sizes = self._unknowns.domains, self._unknowns.sizes
-        if any(math.prod(domains[v].bit_count() for v in n) > _MAPS_PER_INPUT for n in self.needs):
+        if any(math.prod(domains[v].bit_count() for v in r) > _MAPS_PER_INPUT for r in self.reads):
             raise LimitError("an input has too many maps")
-        order = [(index, variable) for index, needs in enumerate(self.needs) for variable in needs]
-        stops = [*(index for index, _ in order[1:]), len(self.steps)]
+        variables = list(itertools.chain(*self.reads))
+        block_at = [index for index, read in enumerate(self.reads) for _ in read]  # by level
+        block_at.append(len(self._blocks))
 
-        def run(frontier: Frontier | None, steps: range, chosen: Assignment) -> Frontier | None:
+        def cross(frontier: Frontier | None, blocks: range, chosen: Assignment) -> Frontier | None:
             nonlocal budget
             self._clock.check()
-            for index in steps:
+            for index in blocks:
                 if frontier is not None:
-                    if (budget := budget - 2 - len(frontier[0]) - len(frontier[1])) < 0:
+                    budget -= 2 + len(frontier[0]) + len(frontier[1])
+                    if budget < 0:
                         raise LimitError("too many frontiers")
                     frontier = self.advance(frontier, index, chosen)
             return frontier
 
         def expand(level: int, state: tuple[Any, Joint]) -> dict[int, tuple[Any, Joint]]:
-            (index, variable), (frontier, before), children = order[level], state, {}
-            for value in bits(domains[variable]) if frontier else ():
-                chosen = (*before, value)
-                if stops[level] == index:
-                    children[value] = frontier, chosen
-                elif after := run(
-                    frontier,
-                    range(index, stops[level]),
-                    dict(zip(self.needs[index], chosen, strict=True)),
-                ):
+            frontier, earlier = state
+            if frontier is None:
+                return {}
+            block, next_block = block_at[level : level + 2]
+            children = {}
+            for value in bits(domains[variables[level]]):
+                values = (*earlier, value)
+                if block == next_block:
+                    children[value] = frontier, values
+                    continue
+                chosen = dict(zip(self.reads[block], values, strict=True))
+                if after := cross(frontier, range(block, next_block), chosen):
                     children[value] = after, ()
             return children
 
-        variables = [variable for _, variable in order]
-        root: tuple[Any, Joint] = run(self.start, range(order[0][0]), ()), ()
+        root: tuple[Any, Joint] = cross(self.start, range(block_at[0]), ()), ()
         return Diagram.build(variables, [sizes[v] for v in variables], root, expand)

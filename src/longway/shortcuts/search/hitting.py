@@ -1,4 +1,4 @@
-"""The cheapest choice that satisfies some clauses, with a proof, by MaxSAT."""
+"""Minimum-cost hitting sets, proved by core-guided MaxSAT (RC2)."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,8 +9,7 @@ from pysat.examples.rc2 import RC2
 from pysat.formula import WCNF
 
 from longway.shortcuts.problem.clock import Clock
-
-_CONFLICTS_PER_TURN = 2000
+from longway.shortcuts.search.solver import solve_in_time
 
 
 class _Timed:
@@ -23,12 +22,7 @@ class _Timed:
         return getattr(self._solver, name)
 
     def solve(self, assumptions: Sequence[int] = (), **_: Any) -> bool:
-        result = None
-        while result is None:
-            self._clock.check()
-            self._solver.conf_budget(_CONFLICTS_PER_TURN)
-            result = self._solver.solve_limited(assumptions, expect_interrupt=True)
-        return bool(result)
+        return solve_in_time(self._solver, assumptions, self._clock)
 
     solve_limited = solve
 
@@ -46,10 +40,13 @@ def cheapest(
             return None
         for literal in clause:
             occurrences.setdefault(abs(literal), []).append(number if literal > 0 else -number)
-    kept: dict[tuple[int, ...], int] = {}  # of items in the same clauses, the cheapest will do
+    # Of the items that occur in the same clauses, and only positively, the cheapest will do.
+    kept: dict[tuple[int, ...], int] = {}
     for item in sorted(occurrences, key=lambda item: (costs[item], item)):
-        kept.setdefault((*occurrences[item], item * (min(occurrences[item]) < 0)), item)
-    items, formula = set(kept.values()), WCNF()
+        unique_if_negated = item if min(occurrences[item]) < 0 else 0
+        kept.setdefault((*occurrences[item], unique_if_negated), item)
+    items = set(kept.values())
+    formula = WCNF()
     scale = math.lcm(*(costs[item].denominator for item in items))
     for clause in clauses:
         formula.append([literal for literal in clause if abs(literal) in items])

@@ -1,8 +1,7 @@
-"""What a map must satisfy, where the support can be listed row by row."""
+"""The constraints on a map, where the support can be listed row by row."""
 
-import itertools
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -18,9 +17,10 @@ from longway.shortcuts.problem.support import Support, distinct
 from longway.shortcuts.search.relations import Constraint, Relation, Relations
 from longway.shortcuts.search.unknowns import Unknowns
 
-_ROWS_PER_PART, _ROWS_IN_ALL = 3000, 30_000
-_FIRST_LOOK = 256
-_PER_ROUND = 4
+_ROWS_PER_PART = 3000
+_ROWS_IN_ALL = 30_000
+_FIRST_LOOK = 256  # rows checked before the rest, since most wrong maps fail on any few
+_PER_ROUND = 4  # violations reported for one assignment
 _MOST_PAIRS = 100_000
 
 
@@ -34,12 +34,13 @@ class Violation(NamedTuple):
     def breach(self, support: Support) -> Breach:
         if self.other is None:
             return Breach("label", support.containing(self.known))
-        return Breach(
-            "reconstruction", support.containing(self.known), support.containing(self.other)
-        )
+        row, other = support.containing(self.known), support.containing(self.other)
+        return Breach("reconstruction", row, other)
 
 
 class Obligation(Protocol):
+    """A family of constraints, from which lazy constraint generation draws the violated ones."""
+
     support: Support
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
@@ -49,29 +50,36 @@ class Obligation(Protocol):
 _PARTS: WeakKeyDictionary[Knowledge, list[Diagram]] = WeakKeyDictionary()
 
 
-def parts(knowledge: Knowledge) -> list[Diagram]:
-    """The rules in groups that share no label. A map keeps a row's labels if it does in each."""
+def rule_parts(knowledge: Knowledge) -> list[Diagram]:
+    """The rules in parts that share no label, so that each part can be checked by itself."""
     if knowledge not in _PARTS:
-        labels = set(knowledge.label_slots)
-        groups: list[tuple[list[terms.Expr], set[int]]] = []
-        labelled: list[tuple[list[terms.Expr], set[int]]] = []
-        for conjunct in terms.conjuncts(knowledge.condition):
-            members, scope = [conjunct], terms.levels(conjunct)
-            for other in [group for group in labelled if group[1] & scope & labels]:
-                labelled.remove(other)
-                members, scope = members + other[0], scope | other[1]
-            (labelled if scope & labels else groups).append((members, scope))
         try:
-            _PARTS[knowledge] = [
-                knowledge.diagram.project(scope)
-                if len(groups) + len(labelled) == 1
-                else knowledge.compile(knowledge.algebra.conjunction(members), sorted(scope))
-                for members, scope in groups + labelled
-                if scope
-            ]
+            _PARTS[knowledge] = _compile_parts(knowledge)
         except LimitError:
             _PARTS[knowledge] = [knowledge.diagram]
     return _PARTS[knowledge]
+
+
+def _compile_parts(knowledge: Knowledge) -> list[Diagram]:
+    labels = set(knowledge.label_slots)
+    parts: list[tuple[list[terms.Expr], set[int]]] = []  # conjuncts, and their variables
+    labelled: list[tuple[list[terms.Expr], set[int]]] = []
+    for conjunct in terms.conjuncts(knowledge.condition):
+        members = [conjunct]
+        scope = terms.levels(conjunct)
+        if scope.isdisjoint(labels):
+            parts.append((members, scope))
+            continue
+        for other in [part for part in labelled if part[1] & scope & labels]:
+            labelled.remove(other)
+            members += other[0]
+            scope |= other[1]
+        labelled.append((members, scope))
+    parts += labelled
+    if len(parts) == 1:
+        return [knowledge.diagram.project(scope) for _, scope in parts if scope]
+    conjoin = knowledge.algebra.conjunction
+    return [knowledge.compile(conjoin(members), sorted(scope)) for members, scope in parts if scope]
 
 
 class Target:
@@ -81,17 +89,21 @@ class Target:
         self.diagram, self._relations = diagram, relations
         self.slots = [slot for slot in diagram.variables if slot < concepts]
         self.context = [slot for slot in diagram.variables if slot >= concepts]
-        self._given: dict[tuple[int, ...], Relation] = {}
+        self._by_context: dict[tuple[int, ...], Relation] = {}
 
     def relation(self, context: tuple[int, ...]) -> Relation:
-        if context not in self._given:
+        """The concepts that are allowed when the givens and labels have these positions."""
+        if context not in self._by_context:
             fixed = self.diagram.fix(dict(zip(self.context, context, strict=True)))
-            self._given[context] = self._relations.intern(fixed)
-        return self._given[context]
+            self._by_context[context] = self._relations.intern(fixed)
+        return self._by_context[context]
 
 
 class RowTable:
-    """The distinct rows of the support as one part of the rules sees them."""
+    """The constraints of one part of the rules: one for each distinct row of the support.
+
+    A row of `cells` has the variables that predict its concepts, and then its givens and labels.
+    """
 
     def __init__(self, support: Support, target: Target, rows: Rows, unknowns: Unknowns) -> None:
         self.support, self.target, self._unknowns = support, target, unknowns
@@ -100,6 +112,7 @@ class RowTable:
             cells[:, column] = unknowns.predictors(rows, slot)
         cells[:, len(target.slots) :] = rows[:, target.context]
         self.cells = np.asfortranarray(distinct(cells))
+        self.encoding_size = len(self.cells) * target.diagram.edges
         self._column = {slot: i for i, slot in enumerate(target.slots + target.context)}
 
     def _constraint(self, cells: list[int]) -> Constraint:
@@ -112,20 +125,20 @@ class RowTable:
             yield self._constraint(cells.tolist())
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
-        values, width = np.array(assignment, np.int32), len(self.target.slots)
+        values = np.array(assignment, np.int32)
         for cells in (self.cells[:_FIRST_LOOK], self.cells[_FIRST_LOOK:]):
-
-            def column(slot: int, cells: Rows = cells) -> Rows:
-                found = cells[:, self._column[slot]]
-                return values[found] if self._column[slot] < width else found
-
+            column = partial(self._predicted_column, values, cells)
             if len(cells) and not (kept := self.target.diagram.accepts(column, len(cells))).all():
                 return [self._violation(row) for row in cells[~kept][:_PER_ROUND].tolist()]
         return []
 
+    def _predicted_column(self, assignment: Rows, cells: Rows, slot: int) -> Rows:
+        column = cells[:, self._column[slot]]
+        return assignment[column] if self._column[slot] < len(self.target.slots) else column
+
     def _violation(self, cells: list[int]) -> Violation:
         width = len(self.target.slots)
-        known = self._unknowns.known(cells[:width], self.target.slots)
+        known = self._unknowns.true_positions(cells[:width], self.target.slots)
         known.update(zip(self.target.context, cells[width:], strict=True))
         return Violation(self._constraint(cells), known)
 
@@ -134,18 +147,20 @@ def row_tables(
     support: Support, unknowns: Unknowns, relations: Relations, clock: Clock
 ) -> list[RowTable] | None:
     """A table for each part of the rules, or None if the support is assumed and too large."""
-    tables, total = [], 0
-    for models in parts(support.knowledge):
+    tables = []
+    total = 0
+    for models in rule_parts(support.knowledge):
         clock.check()
         target = Target(support.with_gaps(models), len(support.knowledge.concept_slots), relations)
-        rows = support.listed(
-            unknowns.source_slots(target.slots).union(target.context), _ROWS_PER_PART
-        )
-        if rows is None or (support.assumed and (total := total + len(rows)) > _ROWS_IN_ALL):
+        slots = unknowns.source_slots(target.slots).union(target.context)
+        if (rows := support.listed(slots, _ROWS_PER_PART)) is None:
             return None
-        tables.append(
-            RowTable(support, target, rows if support.assumed else support.pairs(models), unknowns)
-        )
+        total += len(rows)
+        if not support.assumed:
+            rows = support.pairs(models)
+        elif total > _ROWS_IN_ALL:
+            return None
+        tables.append(RowTable(support, target, rows, unknowns))
     return tables
 
 
@@ -159,27 +174,24 @@ class Distinctness:
         self.support, self._unknowns, self._relations = support, unknowns, relations
         self._width = len(knowledge.concept_slots)
         self._rows = distinct(rows[:, : self._width + len(knowledge.given_slots)])
-        self._variables = np.stack(
-            [unknowns.predictors(self._rows, s) for s in knowledge.concept_slots], 1
-        )
+        columns = [unknowns.predictors(self._rows, slot) for slot in knowledge.concept_slots]
+        self._variables = np.stack(columns, axis=1)
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
         images = self._rows.copy()
         images[:, : self._width] = np.array(assignment)[self._variables]
-        firsts: dict[bytes, int] = {}
-        clashes = ((firsts.setdefault(image.tobytes(), i), i) for i, image in enumerate(images))
-        return [
-            Violation(
-                apart(
-                    self._variables[i].tolist(),
-                    self._variables[j].tolist(),
-                    self._unknowns,
-                    self._relations,
-                ),
-                *(dict(enumerate(self._rows[k].tolist())) for k in (i, j)),
-            )
-            for i, j in itertools.islice(((i, j) for i, j in clashes if i != j), _PER_ROUND)
-        ]
+        first_with_image: dict[bytes, int] = {}
+        found = []
+        for index, image in enumerate(images):
+            earlier = first_with_image.setdefault(image.tobytes(), index)
+            if earlier != index:
+                one, other = self._variables[[earlier, index]].tolist()
+                constraint = predicted_apart(one, other, self._unknowns, self._relations)
+                rows = (dict(enumerate(row)) for row in self._rows[[earlier, index]].tolist())
+                found.append(Violation(constraint, *rows))
+                if len(found) == _PER_ROUND:
+                    break
+        return found
 
     @cached_property
     def _buckets(self) -> list[Rows]:
@@ -189,43 +201,42 @@ class Distinctness:
         if knowledge.deterministic and not self.support.gaps:
             padded = np.full((len(self._rows), len(knowledge.slots)), UNKNOWN, np.int32)
             padded[:, : self._rows.shape[1]] = self._rows
-            keys = knowledge.diagram.completions(padded, set(knowledge.label_slots))[1][
-                :, self._width :
-            ]
+            _, labelled = knowledge.diagram.completions(padded, set(knowledge.label_slots))
+            keys = labelled[:, self._width :]
         buckets: dict[bytes, list[int]] = {}
         for row, key in enumerate(keys):
             buckets.setdefault(key.tobytes(), []).append(row)
         return [self._variables[rows] for rows in buckets.values()]
 
     def constraints(self, clock: Clock) -> Iterator[Constraint]:
-        """One for each pair of rows, less those that a pair which differs in less implies."""
-        size = len(self._unknowns.sizes)
-        found: dict[frozenset[int], None] = {}
-        singles = np.zeros(0, np.int64)
+        """For each two rows: in some concept, their two variables must take different values.
+
+        That is a clause of inequalities. A clause that a unit clause subsumes is left out.
+        """
+        sizes = self._unknowns.sizes
+        base = len(sizes)  # the inequality of variables u < v has the code u * base + v
+        clauses: dict[frozenset[int], None] = {}
+        unit_codes = np.zeros(0, np.int64)
         for bucket in self._buckets:
             for index, row in enumerate(bucket[:-1].astype(np.int64)):
                 clock.check()
                 others = bucket[index + 1 :]
-                codes = np.where(
-                    others == row, -1, np.minimum(others, row) * size + np.maximum(others, row)
-                )
-                singles = np.union1d(
-                    singles, codes[(codes >= 0).sum(axis=1) == 1].max(axis=1, initial=0)
-                )
-                for pair in codes[~np.isin(codes, singles).any(axis=1)].tolist():
-                    found[frozenset(pair) - {-1}] = None
-                if len(found) > _MOST_PAIRS:
+                codes = np.minimum(others, row) * base + np.maximum(others, row)
+                codes[others == row] = -1
+                is_unit = (codes >= 0).sum(axis=1) == 1
+                unit_codes = np.union1d(unit_codes, codes[is_unit].max(axis=1, initial=0))
+                for clause in codes[~np.isin(codes, unit_codes).any(axis=1)].tolist():
+                    clauses[frozenset(clause) - {-1}] = None
+                if len(clauses) > _MOST_PAIRS:
                     raise LimitError("reconstruction compares too many pairs of rows to count")
-        alone = set(singles.tolist())
-        for pairs in [*([code] for code in sorted(alone)), *filter(alone.isdisjoint, found)]:
-            yield self._relations.some_differ(
-                [divmod(c, size) for c in sorted(pairs)], self._unknowns.sizes
-            )
+        forced = set(unit_codes.tolist())
+        for clause in [*([code] for code in sorted(forced)), *filter(forced.isdisjoint, clauses)]:
+            yield self._relations.some_differ([divmod(c, base) for c in sorted(clause)], sizes)
 
 
-def apart(
+def predicted_apart(
     one: Sequence[int], other: Sequence[int], unknowns: Unknowns, relations: Relations
 ) -> Constraint:
-    """Two rows, as the variables that predict their concepts, get different predictions."""
+    """The constraint that two rows, each as the variables that predict it, get different images."""
     pairs = {(min(pair), max(pair)) for pair in zip(one, other, strict=True) if pair[0] != pair[1]}
     return relations.some_differ(sorted(pairs), unknowns.sizes)

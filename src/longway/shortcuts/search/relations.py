@@ -17,21 +17,27 @@ def bits(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
+def has_both_or_neither(mask: int, one: int, other: int) -> bool:
+    return (mask >> one ^ mask >> other) & 1 == 0
+
+
 def mask_of(positions: set[int]) -> int:
     return sum(1 << position for position in positions)
 
 
 class Narrowed(NamedTuple):
+    """The result of enforcing generalised arc consistency on one relation."""
+
     supported: tuple[int, ...]
     """For each column, the values that some tuple still has."""
     relation: Relation | None
     """What is left to check once the columns have those values, if anything."""
     columns: tuple[int, ...]
-    """The columns that it is about."""
+    """The columns that `relation` still constrains."""
 
 
 class Relation:
-    """A set of tuples. Many rows share one, so every answer about it is kept."""
+    """A set of tuples. Many constraints share one, so every query on it is memoised."""
 
     def __init__(self, diagram: Diagram, table: Relations) -> None:
         self.diagram, self._table = diagram, table
@@ -54,7 +60,7 @@ class Relation:
         if diagram.empty:
             return None
         supported = [diagram.positions(column) for column in diagram.variables]
-        idle = {
+        idle = {  # the columns in which the choice among the supported values does not matter
             column: min(values)
             for column, (values, layer) in enumerate(zip(supported, diagram.layers, strict=True))
             if all(len(node) == len(values) and len(set(node.values())) == 1 for node in layer)
@@ -64,7 +70,7 @@ class Relation:
         return Narrowed(tuple(map(mask_of, supported)), rest, columns)
 
     def classes(self, column: int) -> list[int]:
-        """A number for each value of a column, equal for values that no tuple tells apart."""
+        """A number for each value of a column, equal for values that are interchangeable there."""
         if column not in self._classes:
             edges: list[list[tuple[int, int]]] = [[] for _ in range(self.diagram.sizes[column])]
             for index, node in enumerate(self.diagram.layers[column]):
@@ -83,14 +89,16 @@ class Relation:
         return self._symmetric[key]
 
     def _same_after(self, columns: set[int], swap: dict[int, int]) -> bool:
-        pairs = {(0, 0)}
+        pairs = {(0, 0)}  # the nodes that a tuple and its swapped copy reach
         for column, layer in enumerate(self.diagram.layers):
-            rename, following = swap if column in columns else {}, set()
-            for mine, theirs in pairs:
-                for value, child in layer[mine].items():
-                    if rename.get(value, value) not in layer[theirs]:
+            rename = swap if column in columns else {}
+            following = set()
+            for node, swapped_node in pairs:
+                for value, child in layer[node].items():
+                    swapped_child = layer[swapped_node].get(rename.get(value, value))
+                    if swapped_child is None:
                         return False
-                    following.add((child, layer[theirs][rename.get(value, value)]))
+                    following.add((child, swapped_child))
             pairs = following
         return True
 
@@ -100,7 +108,7 @@ Constraint = tuple[Relation, tuple[int, ...]]
 
 
 class Relations:
-    """Keeps one `Relation` for each set of tuples."""
+    """Hash-consing: keeps one `Relation` for each set of tuples."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Relation] = {}
@@ -116,19 +124,19 @@ class Relations:
         """The two variables of at least one of `pairs` have different values."""
         scope = tuple(itertools.chain(*pairs))
         shape = tuple(sizes[variable] for variable in scope)
-        same, differed = -1, -2
+        all_equal, differed = -1, -2  # any other state is the first value of the current pair
 
         def expand(level: int, state: int) -> dict[int, int]:
             values = range(shape[level])
-            if state == differed or level % 2 == 0:
-                return {value: differed if state == differed else value for value in values}
-            last = level == len(shape) - 1
-            return {
-                v: same if v == state else differed for v in values if not (last and v == state)
-            }
+            if state == differed:
+                return dict.fromkeys(values, differed)
+            if level % 2 == 0:
+                return {value: value for value in values}
+            if level == len(shape) - 1:
+                return {value: differed for value in values if value != state}
+            return {value: all_equal if value == state else differed for value in values}
 
         if shape not in self._different:
-            self._different[shape] = self.intern(
-                Diagram.build(range(len(shape)), shape, same, expand)
-            )
+            diagram = Diagram.build(range(len(shape)), shape, all_equal, expand)
+            self._different[shape] = self.intern(diagram)
         return self._different[shape], scope

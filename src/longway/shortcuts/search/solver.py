@@ -1,34 +1,50 @@
-"""Finding optima with a SAT solver. A row joins the formula only once a candidate breaks it."""
+"""Finding optima with a SAT solver, by lazy constraint generation.
+
+A row's constraint joins the formula only once a candidate map violates it.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pysat.solvers import Solver
 
 from longway.knowledge.diagram import Diagram
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.search.obligations import Obligation
-from longway.shortcuts.search.relations import Constraint
+from longway.shortcuts.search.relations import Constraint, bits
 
 _CONFLICTS_PER_TURN = 2000
-_PAIRWISE = 12
+_PAIRWISE = 12  # the most literals for which at-most-one is encoded pair by pair
+
+
+def solve_in_time(solver: Any, assumptions: Sequence[int], clock: Clock) -> bool:
+    """Run a PySAT solver in short turns, and look at the clock between them."""
+    result = None
+    while result is None:
+        clock.check()
+        solver.conf_budget(_CONFLICTS_PER_TURN)
+        # With expect_interrupt, the solver leaves Ctrl-C to Python.
+        result = solver.solve_limited(assumptions, expect_interrupt=True)
+    return bool(result)
 
 
 class Search:
-    """Literal `starts[variable] + position` says that a variable has that position."""
+    """A one-hot encoding: the literal for a variable's value is `starts[variable] + value`."""
 
     def __init__(
         self, sizes: Sequence[int], domains: Sequence[int], lazy: Sequence[Obligation], clock: Clock
     ) -> None:
-        self._solver, self._lazy, self._clock = Solver(name="minisat22"), lazy, clock
-        self._top, self._sizes, self._domains = 0, sizes, domains
+        self._sizes, self._domains = sizes, domains
+        self._lazy, self._clock = lazy, clock
+        self._solver = Solver(name="minisat22")
+        self._top = 0
         self.starts = [self.fresh(size) for size in sizes]
         self.model: list[int] = []
         for start, size, domain in zip(self.starts, sizes, domains, strict=True):
             self.exactly_one(range(start, start + size))
-            for position in range(size) if domain.bit_count() < size else ():
-                if not domain >> position & 1:
-                    self.clause([-(start + position)])
+            for position in bits(~domain & ((1 << size) - 1)):
+                self.clause([-(start + position)])
 
     def fresh(self, count: int = 1) -> int:
         """The first of `count` new literals."""
@@ -40,10 +56,11 @@ class Search:
 
     def exactly_one(self, literals: Sequence[int]) -> None:
         self.clause(literals)
-        while len(literals) > _PAIRWISE:  # a new literal stands for any of the first few
-            head, either = literals[:4], self.fresh()
-            self.exactly_one([*head, -either])
-            literals = [either, *literals[4:]]
+        while len(literals) > _PAIRWISE:  # commander encoding: one literal stands for four
+            head = literals[:4]
+            commander = self.fresh()
+            self.exactly_one([*head, -commander])
+            literals = [commander, *literals[4:]]
         for one, other in itertools.combinations(literals, 2):
             self.clause([-one, -other])
 
@@ -58,16 +75,14 @@ class Search:
                 start, size = self.starts[variable], self._sizes[variable]
                 self.clause(start + p for p in range(size) if supported >> p & 1)
         if narrowed.relation is not None:
-            self.accept(
-                narrowed.relation.diagram, [self.starts[scope[c]] for c in narrowed.columns]
-            )
+            starts = [self.starts[scope[column]] for column in narrowed.columns]
+            self.accept(narrowed.relation.diagram, starts)
 
     def accept(self, diagram: Diagram, starts: Sequence[int]) -> None:
         """The values at `starts` must be in `diagram`. A literal says that a node is reached."""
         nodes = [self.fresh(len(layer)) if len(layer) > 1 else 0 for layer in diagram.layers]
-        for layer, start, here, below in zip(
-            diagram.layers, starts, nodes, [*nodes[1:], 0], strict=True
-        ):
+        spans = itertools.pairwise([*nodes, 0])  # 0: a layer's only node needs no literal
+        for layer, start, (here, below) in zip(diagram.layers, starts, spans, strict=True):
             for index, node in enumerate(layer):
                 unreached = [-(here + index)] if here else []
                 self.clause(unreached + [start + position for position in node])
@@ -81,9 +96,8 @@ class Search:
         nodes = [*(self.fresh(len(layer)) for layer in diagram.layers), self.fresh()]
         self.clause([nodes[0]])
         self.clause([-nodes[-1]])
-        for layer, start, here, below in zip(
-            diagram.layers, starts, nodes, nodes[1:], strict=False
-        ):
+        spans = itertools.pairwise(nodes)
+        for layer, start, (here, below) in zip(diagram.layers, starts, spans, strict=False):
             for index, node in enumerate(layer):
                 for position, child in node.items():
                     self.clause([-(here + index), -(start + position), below + child])
@@ -92,17 +106,17 @@ class Search:
         return [start + position for start, position in zip(self.starts, assignment, strict=True)]
 
     def prefer(self, assignment: Sequence[int]) -> None:
-        """Try `assignment` first."""
+        """Set the solver's phases, so that it tries `assignment` first."""
         phases = [-literal for literal in range(1, self.starts[-1] + self._sizes[-1])]
         for literal in self.literals(assignment):
             phases[literal - 1] = literal
         self._solver.set_phases(phases)
 
     def any_of(self, literals: Iterable[int]) -> int:
-        """A literal that, when assumed, asks for one of `literals`."""
-        switch = self.fresh()
-        self.clause([-switch, *literals])
-        return switch
+        """A selector literal: when it is assumed, one of `literals` must hold."""
+        selector = self.fresh()
+        self.clause([-selector, *literals])
+        return selector
 
     def value(self, start: int, size: int) -> int:
         """The position that the last solution gives to the literals from `start`."""
@@ -110,7 +124,7 @@ class Search:
 
     def find(self, assumptions: Sequence[int] = ()) -> list[int] | None:
         """An optimum under `assumptions`, or None if there is none."""
-        while self._solve(list(assumptions)):
+        while solve_in_time(self._solver, list(assumptions), self._clock):
             self.model = self._solver.get_model()
             assignment = list(map(self.value, self.starts, self._sizes))
             broken = [v for obligation in self._lazy for v in obligation.violations(assignment)]
@@ -119,12 +133,3 @@ class Search:
             for violation in broken:
                 self.require(violation.constraint)
         return None
-
-    def _solve(self, assumptions: list[int]) -> bool:
-        result = None
-        while result is None:
-            self._clock.check()
-            self._solver.conf_budget(_CONFLICTS_PER_TURN)
-            # With expect_interrupt, the solver leaves Ctrl-C to Python.
-            result = self._solver.solve_limited(assumptions, expect_interrupt=True)
-        return bool(result)

@@ -1,4 +1,4 @@
-"""A map as variables: one for each output of each encoder at each joint value that is seen."""
+"""A map as the variables of a constraint problem."""
 
 from collections.abc import Collection, Hashable, Sequence
 
@@ -15,14 +15,21 @@ MOST_UNITS = 200_000
 
 
 class Unknowns:
-    """An *assignment* gives each variable a position.
+    """One variable for each output of each unit that the support shows.
+
+    A variable's value is the position that the map predicts there, so an *assignment* of all
+    variables is a map. Sets of positions are bit masks.
 
     Attributes:
         first: for each unit, its first variable. The others follow.
         inputs: for each unit, an input that shows it.
         seen_at: for each input, by its first slot, the joint values that it shows.
-        domains: the positions that annotations leave to each variable, as masks.
-        intended: the assignment that changes no row, if there is one.
+        units, outputs: for each variable, its unit and its index within that unit.
+        kinds, slot_kinds: for each variable and each slot, a number for its type or domain.
+        domains: for each variable, the positions that the annotations leave to it.
+        identity: the assignment that maps each unit to itself.
+        intended: the assignment that changes no row, if there is one. It differs from `identity`
+            only under a reordering.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -52,14 +59,14 @@ class Unknowns:
         ]
         self.kinds = [self.slot_kinds[slot] for slot in slots]
         concepts = len(knowledge.concept_slots)
-        self.domains = [
-            (1 << size) - 1 if slot < concepts else 1 << own
-            for slot, size, own in zip(slots, self.sizes, self.identity, strict=True)
+        self.domains = [  # a given must map to itself
+            (1 << size) - 1 if slot < concepts else 1 << position
+            for slot, size, position in zip(slots, self.sizes, self.identity, strict=True)
         ]
         self._pin(self.domains, problem.pins)
         if problem.annotated_rows is not None:
             for slot in problem.annotated_slots:
-                self._hold(self.domains, problem.annotated_rows, slot)
+                self._force_correct(self.domains, problem.annotated_rows, slot)
         self.intended = self._intended() if problem.sources else self.identity
 
     def _seen(self, item: Input) -> list[Joint]:
@@ -81,19 +88,21 @@ class Unknowns:
 
     def source_slots(self, slots: Collection[int]) -> set[int]:
         """The true concepts that the predictions for `slots` depend on."""
-        problem = self.problem
-        return {
-            s for slot in slots for s in problem.shown_by[problem.sources.get(slot, slot)][1].slots
-        }
+        return {source for slot in slots for source in self._source_input(slot).slots}
+
+    def _source_input(self, slot: int) -> Input:
+        """The input from which `slot` is predicted."""
+        return self.problem.shown_by[self.problem.sources.get(slot, slot)][1]
 
     def predictors(self, rows: Rows, slot: int) -> Rows:
-        """For each row, the variable that gives `slot` its prediction, or -1 if that is unseen."""
+        """For each row, the variable that predicts `slot`, or -1 if its unit is unseen."""
         source = self.problem.sources.get(slot, slot)
         encoder, item = self.problem.shown_by[source]
         inverse: NDArray[np.integer]
         if len(item.slots) == 1:
             size = len(self.problem.knowledge.slots[source].domain)
-            joints, inverse = [[position] for position in range(size)], rows[:, source]
+            joints = [[position] for position in range(size)]
+            inverse = rows[:, source]
         else:
             unique, inverse = np.unique(rows[:, item.slots], axis=0, return_inverse=True)
             joints = unique.tolist()
@@ -101,6 +110,7 @@ class Unknowns:
         return np.where(firsts < 0, firsts, firsts + item.slots.index(source))[inverse.ravel()]
 
     def _pin(self, domains: list[int], pins: Sequence[Pin]) -> None:
+        """Narrow `domains` so that every prediction that `pins` annotate is right."""
         for support in self.problem.supports:
             for pin in pins:
                 slots = [slot for slot, _ in pin if slot in self.problem.knowledge.concept_slots]
@@ -109,9 +119,9 @@ class Unknowns:
                     raise LimitError("an annotation names too many concepts. Give the support.")
                 rows = rows[covered([pin], rows).any(axis=1)]
                 for slot in slots:
-                    self._hold(domains, rows, slot)
+                    self._force_correct(domains, rows, slot)
 
-    def _hold(self, domains: list[int], rows: Rows, slot: int) -> None:
+    def _force_correct(self, domains: list[int], rows: Rows, slot: int) -> None:
         """Make the prediction for `slot` right in each of `rows`."""
         pairs = zip(self.predictors(rows, slot).tolist(), rows[:, slot].tolist(), strict=True)
         for variable, position in set(pairs):
@@ -121,19 +131,23 @@ class Unknowns:
     def variables_of(self, unit: Unit) -> range:
         return range(self.first[unit], self.first[unit] + len(unit.joint))
 
+    def fixing(self, units: Collection[Unit]) -> dict[int, int]:
+        """The partial assignment that maps each of `units` to itself."""
+        return {v: self.identity[v] for unit in units for v in self.variables_of(unit)}
+
     def moves(self, assignment: Sequence[int]) -> Moves:
-        pairs = zip(self.units, assignment, self.identity, strict=True)
-        moved = dict.fromkeys(unit for unit, value, own in pairs if value != own)
+        triples = zip(self.units, assignment, self.identity, strict=True)
+        moved = dict.fromkeys(unit for unit, predicted, true in triples if predicted != true)
         return {unit: tuple(assignment[v] for v in self.variables_of(unit)) for unit in moved}
 
     def assignment(self, moves: Moves) -> list[int]:
         pairs = zip(self.units, self.outputs, strict=True)
         return [moves.get(unit, unit.joint)[output] for unit, output in pairs]
 
-    def known(self, variables: Collection[int], slots: Collection[int]) -> dict[int, int]:
-        """The true positions under which `variables` predict `slots`."""
+    def true_positions(self, variables: Collection[int], slots: Collection[int]) -> dict[int, int]:
+        """By slot, what a row must show for `variables` to be the predictors of `slots`."""
         known: dict[int, int] = {}
         for variable, slot in zip(variables, slots, strict=True):
-            item = self.problem.shown_by[self.problem.sources.get(slot, slot)][1]
+            item = self._source_input(slot)
             known.update(zip(item.slots, self.units[variable].joint, strict=True))
         return known
