@@ -1,6 +1,6 @@
 """Counting reasoning shortcuts, showing them, and finding the cheapest fix. No torch."""
 
-# The names that are not in `__all__` are for the rest of longway, which imports no room of this.
+# The names that are not in `__all__` are for longway's other packages, and are not public.
 from longway.shortcuts.audits.auditing import audit
 from longway.shortcuts.audits.auditing import audit_problem as audit_problem
 from longway.shortcuts.audits.learnt import MajorityMap as MajorityMap

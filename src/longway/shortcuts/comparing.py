@@ -27,19 +27,14 @@ class Comparison(Readable):
 
     def to_json(self) -> list[dict[str, Any]]:
         keys = ("extractor", "optima", "log10_optima", "exact", "lower_bound", "shortcut_free")
-        cells = (
-            (name, audit.to_json()) for name, row in self.audits.items() for audit in row.values()
-        )
+        cells = ((name, a.to_json()) for name, row in self.audits.items() for a in row.values())
         return [{"mitigation": name} | {key: cell[key] for key in keys} for name, cell in cells]
 
     def __str__(self) -> str:
-        rows = [
-            [name, *(audit.count.partition(" and ")[0] for audit in row.values())]
-            for name, row in self.audits.items()
-        ]
-        return "\n".join(
-            [grid([["optima", *_EXTRACTORS], *rows]), *section("Notes", wrapped(self.notes))]
-        )
+        rows: list[list[str]] = [["optima", *_EXTRACTORS]]
+        for name, row in self.audits.items():
+            rows.append([name, *(audit.count.partition(" and ")[0] for audit in row.values())])
+        return "\n".join([grid(rows), *section("Notes", wrapped(self.notes))])
 
 
 def compare(
@@ -47,35 +42,33 @@ def compare(
 ) -> Comparison:
     """Count the optima with concept supervision (C), reconstruction (R), and each rule left out.
 
-    C is the given annotations, or else the plan. The columns show disentanglement, and the rows
+    C uses the caller's annotations, or else a plan. The columns show disentanglement, and the rows
     without a rule what multi-task learning gains from it.
     """
-    clock, task = Clock(time_limit), as_knowledge(knowledge)
+    clock = Clock(time_limit)
+    task = as_knowledge(knowledge)
     annotated = opened(task, options) | {"extractor": "declared", "reconstruction": False}
     plain = annotated | {"annotated": None, "annotated_rows": None, "annotated_concepts": None}
-    problem, supervision = pose(task, annotated), "the given annotations"
+    problem = pose(task, annotated)
+    supervision = "the given annotations"
     if not options.get("annotated") and options.get("annotated_rows") is None:
         units = make_plan(problem, Clock(max(0, clock.left / 4)), pricing(problem, {}))[0].annotate
         annotated |= {"annotated": units}
-        supervision = (
-            f"the plan for the declared encoders ({'; '.join(map(spell, units[:8])) or 'nothing'})"
-        )
+        spelt = "; ".join(map(spell, units[:8])) or "nothing"
+        supervision = f"the plan for the declared encoders ({spelt})"
     rows: dict[str, Any] = {"none": plain, "C": annotated}
     rows |= {"R": plain | {"reconstruction": True}, "C + R": annotated | {"reconstruction": True}}
     rules = list(problem.knowledge.rules)
-    for rule in rules if 1 < len(rules) <= _MOST_RULES else ():
-        rows[f"without {rule}"] = plain | {"without": [*as_list(options.get("without")), rule]}
+    if 1 < len(rules) <= _MOST_RULES:
+        for rule in rules:
+            rows[f"without {rule}"] = plain | {"without": [*as_list(options.get("without")), rule]}
     audits: dict[str, dict[str, Audit]] = {name: {} for name in rows}
     cells = [(name, extractor) for name in rows for extractor in _EXTRACTORS]
     for done, (name, extractor) in enumerate(cells):
         share = Clock(max(0, clock.left / min(3, len(cells) - done)))
-        audit = audits[name][extractor] = audit_problem(
-            pose(task, rows[name] | {"extractor": extractor}), share, details=False
-        )
+        variant = pose(task, rows[name] | {"extractor": extractor})
+        audit = audits[name][extractor] = audit_problem(variant, share, details=False)
         if audit.stopped == "interrupted":
             clock.restart(0)
-    notes = (
-        f"C is concept supervision with {supervision}. R is reconstruction.",
-        *assumptions_of(problem)[:2],
-    )
-    return Comparison(audits, notes)
+    key = f"C is concept supervision with {supervision}. R is reconstruction."
+    return Comparison(audits, (key, *assumptions_of(problem)[:2]))

@@ -27,7 +27,7 @@ class Stage:
     so_far: Audit
     """Of this task and all before it: what a learner that forgets nothing is left with."""
     plan: Plan
-    """What to annotate in this task, given the plans before it."""
+    """What to annotate in this task, once the plans before it are carried out."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,8 +40,8 @@ class StreamAudit(Readable):
         return {stage.task: stage.plan.annotate for stage in self.stages}
 
     def to_json(self) -> list[dict[str, Any]]:
-        parts = ("alone", "so_far", "plan")
-        return [{"task": s.task} | {p: getattr(s, p).to_json() for p in parts} for s in self.stages]
+        keys = ("alone", "so_far", "plan")
+        return [{"task": s.task} | {k: getattr(s, k).to_json() for k in keys} for s in self.stages]
 
     def __str__(self) -> str:
         rows = [[s.task, s.alone.count, s.so_far.count, s.so_far.unseen_count] for s in self.stages]
@@ -71,7 +71,8 @@ def audit_stream(
         rules: the task files of the tasks that have their own.
         options: as for `audit`. `support` or `data`, or both, must have a `task` column.
     """
-    clock, base = Clock(time_limit), as_knowledge(knowledge)
+    clock = Clock(time_limit)
+    base = as_knowledge(knowledge)
     options = opened(base, options)
     tables = {key: t for key in ("data", "support") if isinstance(t := options.get(key), Table)}
     if not tables:
@@ -83,10 +84,9 @@ def audit_stream(
     problems: list[Problem] = []
     planned: list[Pin] = []
     for name, own in tasks.items():
-        parts: Any = {
-            k: t.rows(rows[k][name]) if name in rows[k] else None for k, t in tables.items()
-        }
-        problems.append(pose(own, options | parts))
+        own_tables: Any = dict.fromkeys(tables)
+        own_tables |= {k: t.rows(rows[k][name]) for k, t in tables.items() if name in rows[k]}
+        problems.append(pose(own, options | own_tables))
         whole = joined(problems)
         seconds = max(0, clock.left / (len(tasks) - len(stages) + 2))
         alone = audit_problem(problems[-1], Clock(seconds))

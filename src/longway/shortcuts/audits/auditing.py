@@ -1,11 +1,11 @@
 """The audit: do these rules and this data admit reasoning shortcuts?"""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Unpack
 
 from longway.knowledge.task import Task
-from longway.knowledge.variables import Value
+from longway.knowledge.variables import Encoder, Value
 from longway.shortcuts.audits.result import Audit, ValueStatus
 from longway.shortcuts.optima.counts import Count
 from longway.shortcuts.optima.engines import optima_of
@@ -16,7 +16,8 @@ from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_s
 from longway.shortcuts.problem.posing import Options, pose
 from longway.shortcuts.problem.problem import Moves, Problem, Unit
 
-_EXAMPLES, _CANDIDATES = 3, 12
+_EXAMPLES = 3
+_CANDIDATES = 12
 _MOST_UNSEEN = 1000
 
 
@@ -43,7 +44,7 @@ def audit(
 def audit_problem(
     problem: Problem, clock: Clock, *, count_unseen: bool = False, details: bool = True
 ) -> Audit:
-    """The verdict first, then the evidence, then the count: each is of use without the next."""
+    """The verdict, then the evidence, then the count, so that an early stop loses the least."""
     space: Space | None = None
     found: list[Moves] = []
     statuses: tuple[ValueStatus, ...] = ()
@@ -61,7 +62,7 @@ def audit_problem(
             with clock.share(0.1):
                 found.extend(itertools.islice(shortcuts, _CANDIDATES))
             with clock.share(0.4):
-                statuses = _statuses(space)
+                statuses = tuple(_statuses(space))
         count = count or space.count()
     except STOPS as stop:
         stopped = why_stopped(stop)
@@ -69,31 +70,22 @@ def audit_problem(
     factor = free if count_unseen else Count.of(1)
     lower = upper = None
     if count is None:
-        lower = Count.product(
-            [Count.of(max(space.at_least if space else 1, 1 + len(found))), factor]
-        ).value
+        at_least = max(space.at_least if space else 1, 1 + len(found))
+        lower = Count.product([Count.of(at_least), factor]).value
         upper = Count.product([space.at_most(), factor]).value if space else None
     else:
         count = Count.product([count, factor])
+    conclusive = bool(found) or (decided and problem.deterministic)
     return Audit(
         optima=count.value if count else None,
         log10_optima=count.log10 if count else None,
         exact=count is not None,
         lower_bound=lower,
         upper_bound=upper,
-        shortcut_free=False if found else True if decided and problem.deterministic else None,
+        shortcut_free=not found if conclusive else None,
         support="assumed" if problem.assumed else "given",
         extractor=problem.extractor,
-        encoders=tuple(
-            {
-                "name": encoder.name,
-                "inputs": {
-                    i.name: [problem.knowledge.slots[s].name for s in i.slots]
-                    for i in encoder.inputs
-                },
-            }
-            for encoder in problem.encoders
-        ),
+        encoders=tuple(_describe_encoder(problem, encoder) for encoder in problem.encoders),
         unseen=unseen,
         unseen_count=unseen_count,
         examples=tuple(naming.shortcut_named(problem, moves) for moves in _differing(found)),
@@ -106,14 +98,18 @@ def audit_problem(
     )
 
 
+def _describe_encoder(problem: Problem, encoder: Encoder) -> dict[str, Any]:
+    slots = problem.knowledge.slots
+    inputs = {item.name: [slots[slot].name for slot in item.slots] for item in encoder.inputs}
+    return {"name": encoder.name, "inputs": inputs}
+
+
 def _differing(found: Sequence[Moves]) -> list[Moves]:
-    """A few maps, each as unlike those before it as can be."""
+    """A few maps that differ the most, by farthest-point sampling."""
     chosen, rest = list(found[:1]), list(found[1:])
     while rest and len(chosen) < _EXAMPLES:
-        index = max(
-            range(len(rest)), key=lambda i: min(len(rest[i].items() ^ c.items()) for c in chosen)
-        )
-        chosen.append(rest.pop(index))
+        distances = [min(len(moves.items() ^ other.items()) for other in chosen) for moves in rest]
+        chosen.append(rest.pop(distances.index(max(distances))))
     return chosen
 
 
@@ -121,31 +117,23 @@ def _unseen(space: Space) -> tuple[tuple[Mapping[str, Value], ...], int, Count]:
     """Some of the unseen units, their number, and the number of ways to map them."""
     problem = space.problem
     missing = [problem.joint_size(e) - space.seen(e) for e in range(len(problem.encoders))]
-    units = (
-        Unit(e, joint) for e, number in enumerate(missing) if number for joint in space.unseen(e)
-    )
+    units = (Unit(e, joint) for e, n in enumerate(missing) if n for joint in space.unseen(e))
     named = tuple(space.unit_named(unit) for unit in itertools.islice(units, _MOST_UNSEEN))
-    free = Count.product(
-        Count.power(problem.image_size(e), number) for e, number in enumerate(missing)
-    )
+    free = Count.product(Count.power(problem.image_size(e), n) for e, n in enumerate(missing))
     return named, sum(missing), free
 
 
-def _statuses(space: Space) -> tuple[ValueStatus, ...]:
-    problem, confusions, statuses = space.problem, space.confusions(), []
+def _statuses(space: Space) -> Iterator[ValueStatus]:
+    problem = space.problem
+    confusions = space.confusions()
     for index, encoder in enumerate(problem.encoders):
-        outputs = zip(
-            naming.output_names(problem, index),
-            encoder.domains,
-            encoder.inputs[0].slots,
-            strict=True,
-        )
-        for output, (name, domain, slot) in enumerate(outputs):
-            for position, value in enumerate(
-                domain.values if slot not in problem.knowledge.given_slots else ()
-            ):
-                predicted = confusions.get((index, output, position))
-                others = tuple(domain.values[p] for p in sorted(predicted or ()) if p != position)
-                status = "unseen" if predicted is None else "confusable" if others else "pinned"
-                statuses.append(ValueStatus(name, value, status, others))  # type: ignore[arg-type]
-    return tuple(statuses)
+        for output, name in enumerate(naming.output_names(problem, index)):
+            if encoder.inputs[0].slots[output] in problem.knowledge.given_slots:
+                continue
+            values = encoder.domains[output].values
+            for position, value in enumerate(values):
+                if (predicted := confusions.get((index, output, position))) is None:
+                    yield ValueStatus(name, value, "unseen")
+                else:
+                    others = tuple(values[p] for p in sorted(predicted) if p != position)
+                    yield ValueStatus(name, value, "confusable" if others else "pinned", others)

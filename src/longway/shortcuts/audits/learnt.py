@@ -53,7 +53,8 @@ class MajorityMap:
 
     def check(self, seconds: float) -> tuple[MapCheck | None, str]:
         """Whether the labels alone allow this map (None if undecided), and on which rows."""
-        problem, where = replace(self._problem, pins=()), "the support"
+        problem = replace(self._problem, pins=())
+        where = "the support"
         knowledge = problem.knowledge
         rows = self._truth[(self._truth[:, knowledge.concept_slots] != UNKNOWN).all(axis=1)]
         if problem.assumed and (allowed := consistent(knowledge, rows)).any():

@@ -42,11 +42,11 @@ class MapCheck(Readable):
 
 
 def check_map(space: Space, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> MapCheck:
-    knowledge, moves = space.problem.knowledge, naming.moves_of(space.problem, maps)
+    knowledge = space.problem.knowledge
+    moves = naming.moves_of(space.problem, maps)
     if (breach := space.breach(moves)) is None:
         return MapCheck(optimum=True)
-    image = naming.predicted(space.problem, moves, breach.row)
+    row = named(knowledge, breach.row)
+    predicted = named(knowledge, naming.predicted(space.problem, moves, breach.row))
     other = named(knowledge, breach.other) if breach.other else None
-    return MapCheck(
-        False, breach.kind, named(knowledge, breach.row), named(knowledge, image), other
-    )
+    return MapCheck(False, breach.kind, row, predicted, other)

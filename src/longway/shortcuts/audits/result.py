@@ -45,7 +45,7 @@ class Audit(Readable):
     exact: bool
     lower_bound: int | None
     upper_bound: int | None
-    """The bounds are given when the count is not exact. None is above 10^5 digits."""
+    """The bounds are set when the count is not exact. None is above 10^5 digits."""
     shortcut_free: bool | None
     """Under `assumptions`. None when undecided."""
     support: Literal["given", "assumed"]
@@ -105,10 +105,10 @@ class Audit(Readable):
         """The number of optima, or its bounds, for people."""
         if self.log10_optima is not None:
             return str(Count(self.log10_optima, self.optima))
-        upper = (
-            "" if self.upper_bound is None else f" and at most {integers.brief(self.upper_bound)}"
-        )
-        return f"at least {integers.brief(self.lower_bound or 1)}{upper}"
+        lower = f"at least {integers.brief(self.lower_bound or 1)}"
+        if self.upper_bound is None:
+            return lower
+        return f"{lower} and at most {integers.brief(self.upper_bound)}"
 
     @property
     def verdict(self) -> str:
@@ -127,17 +127,14 @@ class Audit(Readable):
         return f"Shortcut-free{scope}: {count}."
 
     def __str__(self) -> str:
-        unseen = [spell(unit, 24) for unit in self.unseen[:10]]
-        more = (
-            f" and {integers.brief(self.unseen_count - 10)} more" if self.unseen_count > 10 else ""
-        )
+        unseen = "; ".join(spell(unit, 24) for unit in self.unseen[:10])
+        if self.unseen_count > 10:
+            unseen += f" and {integers.brief(self.unseen_count - 10)} more"
         lines = [
             *wrapped([self.verdict]),
             *section("Assumptions", wrapped(self.assumptions)),
             *section("Rows left out", self.left_out_examples[:5]),
-            *section(
-                "Never seen, so never taught", wrapped(["; ".join(unseen) + more] if unseen else [])
-            ),
+            *section("Never seen, so never taught", wrapped([unseen] if self.unseen else [])),
         ]
         for number, example in enumerate(self.examples, 1):
             lines += section(f"Shortcut {number}", [str(example)])
@@ -155,7 +152,6 @@ def _describe(statuses: Sequence[ValueStatus]) -> list[str]:
             if status.confused_with:
                 others = listing([show(value) for value in status.confused_with])
                 lines.append(f"{name}: {show(status.value)} can be read as {others}")
-    hidden = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"... and {hidden:,} more lines, which --json gives"] * (
-        hidden > 0
-    )
+    if (hidden := len(lines) - _MOST_LINES) > 0:
+        lines[_MOST_LINES:] = [f"... and {hidden:,} more lines, which --json gives"]
+    return lines

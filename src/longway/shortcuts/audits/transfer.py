@@ -39,11 +39,8 @@ class Mistake:
     """None if the predicted concepts admit no label."""
 
     def __str__(self) -> str:
-        wrong = (
-            "breaks the rules"
-            if self.predicted_label is None
-            else f"gives {spell(self.predicted_label)}"
-        )
+        label = self.predicted_label
+        wrong = "breaks the rules" if label is None else f"gives {spell(label)}"
         truth = spell(self.row, 24) + (f", so {spell(self.label)}" if self.label else "")
         return f"truth:   {truth}\nread as: {spell(self.predicted, 24)}, which {wrong}"
 
@@ -68,59 +65,53 @@ class Transfer(Readable):
             False: "no optimum gives a wrong label on the values seen",
             True: "a shortcut gives a wrong label",
         }[self.harmful]
-        cases = (
-            line
-            for i, case in enumerate(self.cases, 1)
-            for line in section(f"Case {i}", [str(case)])
-        )
-        return "\n".join([f"Transfer to {self.task}: {finding}.", *cases])
+        lines = [f"Transfer to {self.task}: {finding}."]
+        for number, case in enumerate(self.cases, 1):
+            lines += section(f"Case {number}", [str(case)])
+        return "\n".join(lines)
 
 
 def transfer(space: Space, other: Knowledge) -> Transfer:
-    if not isinstance(space, Factored | Rowwise):
+    if isinstance(space, Rowwise):
+        cases = _rowwise_cases(space, other)
+    elif isinstance(space, Factored):
+        cases = _factored_cases(space, other)
+    else:
         raise LongwayError("--transfer does not take --extractor permuted.")
     mistakes: list[Mistake] = []
     try:
         if next(space.shortcuts(), None) is not None:
-            cases = (
-                _rowwise_cases(space, other)
-                if isinstance(space, Rowwise)
-                else _factored_cases(space, other)
-            )
             for case in itertools.islice(cases, _CASES):
                 mistakes.append(_mistake(space.problem, other, *case))
-                space.clock.restart(
-                    min(space.clock.left, 1)
-                )  # the answer is known: the rest is a bonus
+                # One case settles the verdict, so each further one gets only a second.
+                space.clock.restart(min(space.clock.left, 1))
     except STOPS:
         return Transfer(other.source, bool(mistakes) or None, tuple(mistakes))
     return Transfer(other.source, bool(mistakes), tuple(mistakes))
 
 
 def _mistake(problem: Problem, other: Knowledge, moves: Moves, model: dict[int, int]) -> Mistake:
-    concepts, observed = len(other.concept_slots), len(other.concept_slots) + len(other.given_slots)
+    concepts = len(other.concept_slots)
+    observed = concepts + len(other.given_slots)
     row = [model[slot] for slot in range(len(other.slots))]
     givens = {unit.joint[concepts:] for unit in moves}  # which only an entangled map sees
     images = (naming.predicted(problem, moves, [*row[:concepts], *own]) for own in sorted(givens))
     image = next(i for i in images if other.diagram.fix(dict(enumerate(i + row[concepts:]))).empty)
     labels = other.diagram.fix(dict(enumerate(image + row[concepts:observed])))
     blank = [UNKNOWN] * observed
-    wrong = (
-        None
-        if labels.empty
-        else named(other, blank + [p for _, p in sorted(labels.first().items())])
-    )
+    wrong = None
+    if not labels.empty:
+        wrong = named(other, blank + [p for _, p in sorted(labels.first().items())])
     truth, label = named(other, row[:observed]), named(other, blank + row[observed:])
     shortcut = naming.shortcut_named(problem, moves)
     return Mistake(shortcut, truth, label, named(other, image), wrong)
 
 
 def _rowwise_cases(space: Rowwise, other: Knowledge) -> Iterator[Case]:
-    concepts, reordered = len(space.order), iter(space.order)
-    order = [next(reordered) if slot < concepts else slot for slot in other.diagram.variables]
-    models = compile_in_order(
-        other.condition, {slot: len(other.slots[slot].domain) for slot in order}
-    )
+    """In each group, a row that fits a label of the other task and a candidate that does not."""
+    concept_order = iter(space.order)  # the other task is compiled with its concepts in our order
+    order = [next(concept_order) if s < len(space.order) else s for s in other.diagram.variables]
+    models = compile_in_order(other.condition, {s: len(other.slots[s].domain) for s in order})
     contexts = models.project(other.given_slots + other.label_slots)
     shown = set()
     for group in (group for group in space.groups() if group.candidates.count > 1):
@@ -134,21 +125,22 @@ def _rowwise_cases(space: Rowwise, other: Knowledge) -> Iterator[Case]:
             if not rows.empty and not wrong.empty:
                 shown.add(label)
                 row = next(iter(rows))
-                image = min(itertools.islice(wrong, 100), key=partial(_distance, row))
-                yield (
-                    space.move(group, row, image),
-                    dict(zip(space.order, row, strict=True)) | context,
-                )
+                image = min(itertools.islice(wrong, 100), key=partial(_hamming, row))
+                model = dict(zip(space.order, row, strict=True)) | context
+                yield space.move(group, row, image), model
 
 
-def _distance(one: Sequence[int], other: Sequence[int]) -> int:
+def _hamming(one: Sequence[int], other: Sequence[int]) -> int:
     return sum(a != b for a, b in zip(one, other, strict=True))
 
 
 def _factored_cases(space: Factored, other: Knowledge) -> Iterator[Case]:
-    """One query for an optimum, a model of the other task, and its image outside that task."""
-    search, unknowns, models = space.new_search(), space.unknowns, other.diagram
-    concepts, sizes = len(other.concept_slots), [len(slot.domain) for slot in other.slots]
+    """One SAT query for an optimum and a model of the other task, whose image is not a model."""
+    search = space.new_search()
+    unknowns = space.unknowns
+    models = other.diagram
+    concepts = len(other.concept_slots)
+    sizes = [len(slot.domain) for slot in other.slots]
     truth = [search.fresh(size) for size in sizes]
     image = [search.fresh(size) for size in sizes[:concepts]] + truth[concepts:]
     for start, size in zip(truth, sizes, strict=True):
@@ -156,12 +148,11 @@ def _factored_cases(space: Factored, other: Knowledge) -> Iterator[Case]:
     for index, encoder in enumerate(space.problem.encoders):
         units = [unit for unit in unknowns.first if unit.encoder == index]
         for item in encoder.inputs:
-            first = search.fresh(len(units))
+            first = search.fresh(len(units))  # a literal for each unit that this input may show
             search.clause(range(first, first + len(units)))
             for shown, unit in enumerate(units, first):
-                for slot, position, variable in zip(
-                    item.slots, unit.joint, unknowns.variables_of(unit), strict=True
-                ):
+                outputs = zip(item.slots, unit.joint, unknowns.variables_of(unit), strict=True)
+                for slot, position, variable in outputs:
                     if slot < concepts:
                         search.clause([-shown, truth[slot] + position])
                         for p in range(sizes[slot]):
