@@ -63,41 +63,38 @@ Stream = Annotated[
 ]
 
 
+def _check_stream_flags(stream: bool, rules: list[str] | None, others: dict[str, Any]) -> None:
+    """`others` has the value of each flag that cannot go with `--stream`."""
+    if rules and not stream:
+        raise LongwayError("--rules names the tasks of a stream, so it needs --stream.")
+    for flag, value in others.items():
+        if stream and value:
+            raise LongwayError(f"--stream cannot be used with --{flag}.")
+
+
 def _show_stream(
-    knowledge: Knowledge, options: Options, arguments: dict[str, Any], others: list[str]
-) -> shortcuts.Audit | None:
-    """With `--stream`, print the stream's audit and return that of all its tasks."""
-    if not arguments["stream"]:
-        if arguments["rules"]:
-            raise LongwayError("--rules names the tasks of a stream, so it needs --stream.")
-        return None
-    if wrong := [name for name in others if arguments[name] not in (None, False, [])]:
-        raise LongwayError(
-            f"--stream cannot be used with --{wrong[0].replace('_', '-').replace('maps', 'map')}."
-        )
-    rules, time_limit = rules_of(arguments["rules"]), arguments["time_limit"]
-    result = shortcuts.audit_stream(knowledge, rules=rules, time_limit=time_limit, **options)
-    plans, whole = [stage.plan for stage in result.stages], result.stages[-1].so_far
+    knowledge: Knowledge, options: Options, rules: list[str] | None, seconds: float, as_json: bool
+) -> shortcuts.Audit:
+    """Print the audit of a stream, and return that of all its tasks together."""
+    result = shortcuts.audit_stream(knowledge, rules=rules_of(rules), time_limit=seconds, **options)
+    plans = [stage.plan for stage in result.stages]
+    whole = result.stages[-1].so_far
     summary = {
         "annotate": [unit for plan in plans for unit in plan.annotate],
         "cost": sum(plan.cost for plan in plans),
         "optimal": all(plan.optimal for plan in plans),
     }
-    emit(arguments["as_json"], whole.to_json() | summary | {"stream": result.to_json()}, result)
+    emit(as_json, whole.to_json() | summary | {"stream": result.to_json()}, result)
     return whole
-
-
-def _options(knowledge: Knowledge, arguments: dict[str, Any]) -> Options:
-    return opened(knowledge, {key: arguments[key] for key in Options.__annotations__})  # type: ignore[arg-type]
 
 
 def check(task: TaskPath, labels: Labels = None, as_json: Json = False) -> None:
     """Validate a task, and say how large it is."""
     knowledge = Knowledge.load(task, labels=labels)
-    conflict, vectors = knowledge.conflict(), knowledge.vectors.count
-    worlds = math.prod(
-        len(knowledge.slots[s].domain) for s in knowledge.concept_slots + knowledge.given_slots
-    )
+    conflict = knowledge.conflict()
+    valid = knowledge.vectors.count
+    observed = knowledge.concept_slots + knowledge.given_slots
+    worlds = math.prod(len(knowledge.slots[slot].domain) for slot in observed)
     sizes = {
         "concepts": len(knowledge.concept_slots),
         "labels": len(knowledge.label_slots),
@@ -107,20 +104,13 @@ def check(task: TaskPath, labels: Labels = None, as_json: Json = False) -> None:
         "edges": 0 if conflict else knowledge.diagram.edges,
     }
     facts = {"satisfiable": not conflict, "deterministic": knowledge.deterministic}
-    counts = {"models": knowledge.models, "valid_vectors": vectors, "vectors": worlds}
-    rows = [
-        *sizes.items(),
-        *((key.replace("_", " "), integers.brief(n)) for key, n in counts.items()),
-        *facts.items(),
-    ]
-    note = f"\n\nThese rules cannot hold together: {listing(conflict, 40)}." if conflict else ""
-    data = (
-        {key: integers.digits(n) for key, n in counts.items()}
-        | facts
-        | sizes
-        | {"conflict": conflict}
-    )
-    emit(as_json, data, f"{task}\n{grid(rows)}{note}")
+    counts = {"models": knowledge.models, "valid_vectors": valid, "vectors": worlds}
+    brief = {key.replace("_", " "): integers.brief(n) for key, n in counts.items()}
+    text = f"{task}\n{grid(list((sizes | brief | facts).items()))}"
+    if conflict:
+        text += f"\n\nThese rules cannot hold together: {listing(conflict, 40)}."
+    digits = {key: integers.digits(n) for key, n in counts.items()}
+    emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
 
 
 def audit(
@@ -166,14 +156,27 @@ def audit(
 ) -> None:
     """Count the reasoning shortcuts that the rules and the data admit."""
     knowledge = Knowledge.load(task, labels=labels)
-    options, asked = _options(knowledge, locals()), _parse_maps(maps or [])
-    if whole := _show_stream(
-        knowledge, options, locals(), ["count_unseen", "compare", "transfer", "maps"]
-    ):
-        raise typer.Exit(int(strict and not whole.passes))
-    other = transfer and Knowledge.load(
-        transfer, labels=labels if transfer.suffix == task.suffix else None
+    options = Options(
+        support=support,
+        data=data,
+        extractor=extractor,
+        annotated=annotated,
+        annotated_rows=annotated_rows,
+        annotated_concepts=annotated_concepts,
+        reconstruction=reconstruction,
+        without=without,
+        contradictions=contradictions,
     )
+    options = opened(knowledge, options)
+    asked = _parse_maps(maps or [])
+    flags = {"count-unseen": count_unseen, "compare": compare, "transfer": transfer, "map": maps}
+    _check_stream_flags(stream, rules, flags)
+    if stream:
+        whole = _show_stream(knowledge, options, rules, time_limit, as_json)
+        raise typer.Exit(int(strict and not whole.passes))
+    other = None
+    if transfer:
+        other = Knowledge.load(transfer, labels=labels if transfer.suffix == task.suffix else None)
     result = shortcuts.audit(knowledge, count_unseen=count_unseen, time_limit=time_limit, **options)
     extras: dict[str, Any] = {"map": result.check_map(asked)} if asked else {}
     time_limit = 0 if result.stopped == "interrupted" else time_limit
@@ -246,18 +249,29 @@ def plan(
         raise LongwayError(
             "plan does not take --count-unseen, which counts the intended map more than once."
         )
-    if collect + bool(candidates) + bool(cost or cannot_annotate or run or budget is not None) > 1:
+    annotate = bool(cost or cannot_annotate or run or budget is not None)
+    if sum([annotate, collect, bool(candidates)]) > 1:
         raise LongwayError("choose one kind of fix: annotations, --collect or --candidates.")
     if run and not data:
         raise LongwayError("--run picks rows of a data table, so it needs --data.")
     knowledge = Knowledge.load(task, labels=labels)
-    options = _options(knowledge, locals())
-    if _show_stream(
-        knowledge,
-        options,
-        locals(),
-        ["cost", "cannot_annotate", "budget", "collect", "candidates", "run"],
-    ):
+    options = Options(
+        support=support,
+        data=data,
+        extractor=extractor,
+        annotated=annotated,
+        annotated_rows=annotated_rows,
+        annotated_concepts=annotated_concepts,
+        reconstruction=reconstruction,
+        without=without,
+        contradictions=contradictions,
+    )
+    options = opened(knowledge, options)
+    pricing = {"cost": cost, "cannot-annotate": cannot_annotate, "budget": budget}
+    flags = pricing | {"collect": collect, "candidates": candidates, "run": run}
+    _check_stream_flags(stream, rules, flags)
+    if stream:
+        _show_stream(knowledge, options, rules, time_limit, as_json)
         return
     result: shortcuts.Fix | shortcuts.Plan
     if collect:
@@ -291,10 +305,8 @@ def _readings(knowledge: Knowledge, path: Path, encoder: str | None) -> Any:
     from longway.training import Run
 
     run = Run.load(path, encoders=import_factory(encoder))
-    if run.knowledge.tables["concepts"] != knowledge.tables["concepts"] or list(
-        run.knowledge.concepts
-    ) != list(knowledge.concepts):
-        raise LongwayError(
-            f"{path} was trained on other concepts than those of {knowledge.source}."
-        )
+    same_domains = run.knowledge.tables["concepts"] == knowledge.tables["concepts"]
+    if not same_domains or list(run.knowledge.concepts) != list(knowledge.concepts):
+        message = f"{path} was trained on other concepts than those of {knowledge.source}."
+        raise LongwayError(message)
     return run.readings
