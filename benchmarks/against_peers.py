@@ -23,7 +23,8 @@ from pysat.formula import CNF
 
 import longway as lw
 from longway.experiments.multi_digit import addition
-from longway.nn.reasoning import codec, fused
+from longway.nn.reasoning import fused
+from longway.nn.reasoning.concepts import logit_shape
 
 TASKS = Path(__file__).parent.parent / "tests" / "conformance" / "tasks"
 BATCHES = (64, 256)
@@ -56,7 +57,7 @@ def batch_for(reasoner, rows):
     """Normal logits, and the labels of uniformly drawn concepts. Every Sudoku is called valid."""
     generator = torch.Generator().manual_seed(rows)
     logits = {
-        name: torch.randn(rows, *codec.logit_shape(v), generator=generator).requires_grad_()
+        name: torch.randn(rows, *logit_shape(v), generator=generator).requires_grad_()
         for name, v in reasoner.concepts.items()
     }
     drawn = reasoner({k: torch.zeros_like(x) for k, x in logits.items()}).sample(

@@ -7,6 +7,7 @@ fix, and `train` with exact reasoning. Whatever needs torch is imported on first
 from __future__ import annotations
 
 import importlib
+from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from longway import metrics, shortcuts
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from longway import continual, data, nn, report, training
     from longway.training import Run, train
 
+__version__ = metadata.version("longway")
 __all__ = [
     "Knowledge",
     "LongwayError",
@@ -44,4 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import codecs
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from longway.errors import DataError, LimitError
 
@@ -77,3 +78,17 @@ def write_text(path: StrPath, text: str) -> None:
     """Write UTF-8 text, so that a reader finds the old file or the whole new one."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def keep_apart(outputs: Iterable[StrPath], inputs: Iterable[object]) -> None:
+    """Refuse an output that is one of the inputs, by any name. What is no path is passed over."""
+    existing = {_identity(path): path for path in outputs if os.path.isfile(path)}
+    for path in inputs:
+        named = existing and isinstance(path, str | os.PathLike) and os.path.isfile(path)
+        if named and (output := existing.get(_identity(path))):
+            raise DataError(f"writing {output} would replace an input. Choose another place.")
+
+
+def _identity(path: Any) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino

@@ -11,6 +11,7 @@ from longway.errors import LongwayError, suggest
 from longway.knowledge.extractors import Architecture
 
 Method = Literal["dpl", "sl", "ltn", "cbm"]
+StrategyName = Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"]
 _LEAST_EPOCHS, _LEAST_STEPS = 5, 800
 
 
@@ -30,7 +31,7 @@ class Settings(BaseModel):
     batch_size: int = Field(64, ge=1)
     """Rows per step."""
     learning_rate: float = Field(2e-3, gt=0)
-    """Adam's rate at its peak."""
+    """The learning rate at its peak."""
     decay: float | None = Field(None, gt=0, le=1)
     """The rate's factor per epoch after the warm-up. By default it follows a cosine to 0."""
     warmup: float = Field(0.1, ge=0, le=1)
@@ -41,7 +42,7 @@ class Settings(BaseModel):
     """Warp images and add noise to features. Turn it off where pose or place is a concept."""
 
     guided: bool | None = None
-    """Start from the best of several guided trials. By default, whenever there are annotations."""
+    """Start from the best of several guided trials. By default, if annotated and not cbm."""
     restarts: int = Field(8, ge=1)
     """The most trials of guided training."""
     trial_steps: int = Field(250, ge=1)
@@ -99,9 +100,11 @@ class Settings(BaseModel):
             ) from None
 
     def steps_per_epoch(self, rows: int) -> int:
+        """For so many training rows."""
         return math.ceil(rows / self.batch_size)
 
     def epochs_for(self, rows: int) -> int:
+        """`epochs`, or its default for so many training rows."""
         least = math.ceil(_LEAST_STEPS / self.steps_per_epoch(rows))
         return self.epochs or min(200, max(_LEAST_EPOCHS, least))
 
@@ -109,9 +112,7 @@ class Settings(BaseModel):
 class StreamSettings(Settings):
     """Every option of `train_stream`. Epochs and trials are for each task."""
 
-    strategy: Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"] = (
-        "cool"
-    )
+    strategy: StrategyName = "cool"
     """How earlier tasks are kept. offline, the upper bound, trains on all tasks at once."""
     memory: int = Field(1000, ge=0)
     """The rows that a replay strategy keeps."""

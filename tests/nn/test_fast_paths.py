@@ -12,8 +12,9 @@ from test_reasoner import LOOSE, random_logits, satisfiable_task
 from longway import Knowledge
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn import Reasoner
-from longway.nn.reasoning import codec, fused
+from longway.nn.reasoning import fused
 from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.concepts import log_probabilities
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, mo
     tables = [
         table
         for name, v in knowledge.concepts.items()
-        for table in codec.log_probabilities(v, logits[name])
+        for table in log_probabilities(v.domain, logits[name])
         .reshape(size, -1, len(v.domain))
         .unbind(1)
     ]

@@ -13,14 +13,14 @@ import torch
 from longway import Knowledge
 from longway.errors import DataError, LimitError, TaskError
 from longway.nn import Reasoner
-from longway.nn.reasoning import codec
+from longway.nn.reasoning.concepts import log_probabilities, logit_shape
 
 
 def random_logits(knowledge, *batch, dtype=torch.float64, seed=0):
     generator = torch.Generator().manual_seed(seed)
     return {
         name: torch.randn(
-            (*batch, *codec.logit_shape(v)), generator=generator, dtype=dtype
+            (*batch, *logit_shape(v)), generator=generator, dtype=dtype
         ).requires_grad_()
         for name, v in knowledge.concepts.items()
     }
@@ -31,7 +31,7 @@ def world_probabilities(knowledge, logits, rows):
     tables = [
         table
         for name, v in knowledge.concepts.items()
-        for table in codec.log_probabilities(v, logits[name]).reshape(-1, len(v.domain))
+        for table in log_probabilities(v.domain, logits[name]).reshape(-1, len(v.domain))
     ]
     return sum(
         table[column] for table, column in zip(tables, torch.tensor(rows).T, strict=False)

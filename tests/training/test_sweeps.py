@@ -14,8 +14,7 @@ import longway as lw
 from longway.experiments import multi_digit
 from longway.experiments.reproduce import BENCHMARKS
 from longway.settings import StreamSettings
-from longway.training.sweeps.grids import select
-from longway.training.sweeps.jobs import Runner
+from longway.training import Runner, select
 
 
 def fragile(job):

@@ -14,7 +14,7 @@ from torch import nn
 
 import longway as lw
 from longway.errors import DataError, LongwayError
-from longway.training.runs.folder import RunFolder
+from longway.training.runs.writing import locked
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
 FIRST_RELEASE = tasks.CONFORMANCE.parent / "stored" / "format-1"
@@ -138,7 +138,7 @@ def test_nothing_is_overwritten_silently(cli, project, tmp_path):
     train = ["train", project / "task.toml", "--data", project / "data.csv", *FLAGS, "--out"]
     assert "holds a finished run" in cli(*train, tmp_path / "run")[2]
     assert "is not a run folder" in cli(*train, project, "--overwrite")[2]
-    with RunFolder(tmp_path / "run").locked():
+    with locked(tmp_path / "run"):
         other = subprocess.run(
             [sys.executable, "-m", "longway", *train, tmp_path / "run", "--overwrite"],
             capture_output=True,

@@ -6,11 +6,11 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from longway import __version__
 from longway.errors import LongwayError
 
 __all__ = ["main"]
@@ -33,7 +33,7 @@ _COMMANDS = {
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"longway {metadata.version('longway')}")
+        print(f"longway {__version__}")
         raise typer.Exit
 
 
@@ -59,11 +59,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rich_markup_mode=None,
     )
     app.callback()(_root)
-    for name in arguments[:1] if arguments[:1] and arguments[0] in _COMMANDS else _COMMANDS:
+    asked = [name for name in arguments[:1] if name in _COMMANDS]
+    for name in asked or _COMMANDS:
         command = getattr(importlib.import_module(f"longway.cli.{_COMMANDS[name]}"), name)
-        app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command(
-            name
-        )(command)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     try:
         app(args=arguments, prog_name="longway")
     except LongwayError as error:

@@ -12,8 +12,8 @@ import typer
 
 import longway as lw
 from longway.cli.common import Json, TaskPath, emit, progress_bars
-from longway.cli.flags import given, with_flags
-from longway.errors import LongwayError
+from longway.cli.flags import passed, with_flags
+from longway.errors import LongwayError, suggest
 from longway.settings import Settings
 from longway.tables.rows import spell
 
@@ -96,11 +96,13 @@ def reproduce(
     as_json: Json = False,
 ) -> None:
     """Run a published experiment, and set the results beside the paper's."""
+    from longway.experiments.reproduce import BENCHMARKS
     from longway.experiments.reproduce import reproduce as run
-    from longway.training.sweeps.jobs import Runner
 
+    if name not in BENCHMARKS:
+        raise LongwayError(f"there is no experiment {name!r}. {suggest(name, BENCHMARKS)}")
     with progress_bars() as progress:
-        runner = Runner(out / "runs", jobs, scheduler, progress)
+        runner = lw.training.Runner(out / "runs", jobs, scheduler, progress)
         result = run(
             name,
             runner,
@@ -140,7 +142,7 @@ def sweep(
             jobs=jobs,
             scheduler=scheduler,
             progress=progress,
-            **given(settings),
+            **passed(settings),
         )
     _report_failures([run["error"] for run in result.runs if "error" in run])
     best = (

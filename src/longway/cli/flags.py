@@ -50,5 +50,6 @@ def with_flags(
     return decorate
 
 
-def given(settings: dict[str, Any]) -> dict[str, Any]:
+def passed(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings whose flags are on the command line."""
     return {name: value for name, value in settings.items() if value is not None and value != []}

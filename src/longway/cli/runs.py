@@ -19,8 +19,7 @@ from longway.cli.common import (
     progress_bars,
     rules_of,
 )
-from longway.cli.flags import given, with_flags
-from longway.errors import DataError
+from longway.cli.flags import passed, with_flags
 from longway.settings import Settings, StreamSettings
 from longway.tables.writer import write_table
 
@@ -29,7 +28,10 @@ Table = Annotated[
     Path, typer.Option(metavar="CSV", help="The data table. Its paths are relative to it.")
 ]
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to resume.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that is there.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace a run that is there, once the new one is finished."),
+]
 Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
 Backbone = Annotated[
     str | None, typer.Option(help="The run's backbone, if it has to be downloaded or has moved.")
@@ -62,7 +64,7 @@ def train(
             overwrite=overwrite,
             init=init,
             progress=progress,
-            **given(settings),
+            **passed(settings),
         )
     summarise(run, out, as_json)
 
@@ -91,14 +93,15 @@ def continual(
             out=out,
             overwrite=overwrite,
             progress=progress,
-            **given(settings),
+            **passed(settings),
         )
     summarise(run, out, as_json)
 
 
 def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
     findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt"})
-    findings |= {"stream": run.record.stream.summary()} if run.record.stream else {}
+    if run.record.stream:
+        findings["stream"] = run.record.stream.summary()
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
     emit(as_json, {"run": str(out), **findings, "warnings": run.warnings}, text)
 
@@ -109,17 +112,11 @@ def _load(path: Path, encoder: str | None, device: str, backbone: str | None) ->
     return run
 
 
-def _keep_apart(out: Path | None, run: Path, *sources: Path | None) -> None:
-    own = [
-        path
-        for path in run.glob("*")
-        if path.stem in ("run", "task", "weights", "evaluation", "support")
-    ]
-    for source in (*sources, *own):
-        if out and source and out.exists() and source.exists() and out.samefile(source):
-            raise DataError(
-                f"--out {out} would replace a file that this command reads. Choose another."
-            )
+def _check_output(out: Path, encoder: str | None, *inputs: object, report: bool = False) -> None:
+    from longway.training.runs.writing import check_output  # it needs torch, unlike --help
+
+    module = (encoder or "").rpartition(":")[0]
+    check_output(out, [*inputs, module, module.replace(".", "/") + ".py"], report=report)
 
 
 def predict(
@@ -135,10 +132,12 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
-    _keep_apart(out, run, data, task)
+    _check_output(out, encoder, data, task)
     loaded = _load(run, encoder, device, backbone)
     with progress_bars() as loaded.progress:
-        columns = loaded.predict(data, task=task)
+        examples = loaded.read(data, task=task, labelled=False)
+    _check_output(out, encoder, loaded.record.data, *examples.files)
+    columns = loaded.predict(examples, task=task and examples.knowledge)
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)
     emit(as_json, {"out": str(out), "rows": len(rows)}, f"Wrote {len(rows):,} rows to {out}.")
@@ -158,7 +157,8 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page that shows what a run has learnt."""
-    _keep_apart(out, run, data)
+    out = out or run / "report.html"
+    _check_output(out, encoder, data, report=True)
     source = run if data is None else _load(run, encoder, device, backbone)
-    page = lw.report.write_report(source, out or run / "report.html", data=data)
+    page = lw.report.write_report(source, out, data=data)
     emit(as_json, {"report": str(page)}, f"Wrote {page}.")

@@ -7,6 +7,7 @@ from longway.continual.ewc import EWC
 from longway.continual.lwf import LwF
 from longway.continual.memory import Memory
 from longway.continual.naive import Naive, Offline
+from longway.continual.replay import Replay
 from longway.continual.restart import Restart
 from longway.continual.strategy import Strategy
 
@@ -20,6 +21,7 @@ __all__ = [
     "Memory",
     "Naive",
     "Offline",
+    "Replay",
     "Restart",
     "Strategy",
 ]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 from torch import Tensor
 
 from longway.continual.memory import Memory
-from longway.continual.replay import Replay
-from longway.continual.strategy import Forward, kl
+from longway.continual.replay import Replay, ReplayOptions
 from longway.errors import LongwayError
 from longway.nn.model import Model
-from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch, Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.step import Step
 
 
 class COOL(Replay):
@@ -29,7 +29,7 @@ class COOL(Replay):
         alpha: float = 1.0,
         beta: float = 1.0,
         direction: Literal["current-stored", "stored-current"] = "current-stored",
-        **options: Any,
+        **options: Unpack[ReplayOptions],
     ) -> None:
         super().__init__(memory, **options)
         if direction not in ("current-stored", "stored-current"):
@@ -39,22 +39,16 @@ class COOL(Replay):
         self.alpha, self.beta, self.direction = alpha, beta, direction
 
     def remember(self, model: Model, batch: Tensors) -> Batch:
-        logits, concepts = model(batch), model.knowledge.concepts
-        return {
-            f"stored:{name}": codec.log_probabilities(v, logits[name])
-            for name, v in concepts.items()
-        }
+        marginals = ConceptDistribution.of(model.knowledge, model(batch)).log_marginals()
+        return {f"stored:{name}": marginal for name, marginal in marginals.items()}
 
-    def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
-        (logits, _), *draws = self.together(model, batch, forward)
-        loss = model.label_loss(logits, batch) + self.concept_terms(model, logits, batch)
-        for replayed, rows in draws:
-            for name, variable in model.knowledge.concepts.items():
-                now, then = (
-                    codec.log_probabilities(variable, replayed[name]),
-                    rows[f"stored:{name}"],
-                )
-                drift = kl(now, then) if self.direction == "current-stored" else kl(then, now)
-                loss = loss + self.alpha * drift.mean()
-            loss = loss + self.beta * self.mean((replayed, rows), Model.label_loss)
-        return loss
+    def terms(self, step: Step) -> dict[str, Tensor]:
+        terms = super().terms(step)
+        if replayed := step.added.get("replay"):
+            now, rows = replayed
+            stored = {name: rows[f"stored:{name}"] for name in now.knowledge.concepts}
+            then = ConceptDistribution.from_log_marginals(now.knowledge, stored)
+            drift = now.kl(then) if self.direction == "current-stored" else then.kl(now)
+            terms["drift"] = self.alpha * drift.mean()
+            terms["replay"] = self.beta * self.mean(replayed, Model.label_loss)
+        return terms

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from longway.continual.memory import Memory
-from longway.continual.replay import Replay
-from longway.continual.strategy import Forward, kl
+from longway.continual.replay import Replay, ReplayOptions
 from longway.nn.model import Model
 from longway.nn.reasoning.codec import Batch, Tensors
+from longway.nn.reasoning.concepts import kl
+from longway.nn.step import Step
 
 
 class DER(Replay):
     """L + alpha · KL(stored p(Y) ‖ p(Y)) on replayed rows. There are no label logits to match."""
 
-    def __init__(self, memory: int | Memory = 1000, *, alpha: float = 1.0, **options: Any) -> None:
+    def __init__(
+        self, memory: int | Memory = 1000, *, alpha: float = 1.0, **options: Unpack[ReplayOptions]
+    ) -> None:
         super().__init__(memory, **options)
         self.alpha, self.beta = alpha, 0.0
 
@@ -35,21 +38,30 @@ class DER(Replay):
         ]
         return torch.stack(terms).sum() if terms else torch.zeros(())
 
-    def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
-        (logits, _), *draws = self.together(model, batch, forward, 2 if self.beta else 1)
-        loss = model.label_loss(logits, batch) + self.concept_terms(model, logits, batch)
-        if draws:
-            loss = loss + self.alpha * self.mean(draws[0], self._drift)
-        if draws[1:]:
-            loss = loss + self.beta * self.mean(draws[1], Model.label_loss)
-        return loss
+    def add_rows(self, step: Step) -> None:
+        self.draw(step, "replay")
+        if self.beta:
+            self.draw(step, "second replay")
+
+    def terms(self, step: Step) -> dict[str, Tensor]:
+        terms = super().terms(step)
+        if replayed := step.added.get("replay"):
+            terms["drift"] = self.alpha * self.mean(replayed, self._drift)
+        if replayed := step.added.get("second replay"):
+            terms["replay"] = self.beta * self.mean(replayed, Model.label_loss)
+        return terms
 
 
 class DERPlusPlus(DER):
     """DER + beta · the label loss on a second draw from the memory."""
 
     def __init__(
-        self, memory: int | Memory = 1000, *, alpha: float = 1.0, beta: float = 1.0, **options: Any
+        self,
+        memory: int | Memory = 1000,
+        *,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        **options: Unpack[ReplayOptions],
     ) -> None:
         super().__init__(memory, alpha=alpha, **options)
         self.beta = beta

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from longway.continual.strategy import Forward, Strategy
+from longway.continual.strategy import Strategy, StrategyOptions
 from longway.nn.model import Model, evaluating
 from longway.nn.reasoning.codec import Batch, Tensors
+from longway.nn.step import Step
 
 
 class EWC(Strategy):
@@ -22,7 +23,12 @@ class EWC(Strategy):
     """
 
     def __init__(
-        self, *, alpha: float = 100.0, gamma: float = 1.0, samples: int = 200, **options: Any
+        self,
+        *,
+        alpha: float = 100.0,
+        gamma: float = 1.0,
+        samples: int = 200,
+        **options: Unpack[StrategyOptions],
     ) -> None:
         super().__init__(**options)
         self.alpha, self.gamma, self.samples = alpha, gamma, samples
@@ -32,33 +38,32 @@ class EWC(Strategy):
         named = itertools.chain(model.perception.named_parameters("perception"), head)
         return {name: weight for name, weight in named if weight.requires_grad}
 
-    def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
-        loss = super()._loss(model, batch, forward)
-        for name, weight in self._weights(model).items():
+    def terms(self, step: Step) -> dict[str, Tensor]:
+        terms = super().terms(step)
+        for name, weight in self._weights(step.model).items():
             if f"fisher.{name}" in self.tensors:
-                fisher, before = (
-                    self.tensors[f"{kind}.{name}"].to(weight) for kind in ("fisher", "weight")
-                )
-                loss = loss + self.alpha * (fisher * (weight - before) ** 2).sum()
-        return loss
+                fisher = self.tensors[f"fisher.{name}"].to(weight)
+                moved = weight - self.tensors[f"weight.{name}"].to(weight)
+                terms["drift"] = terms.get("drift", 0) + self.alpha * (fisher * moved**2).sum()
+        return terms
 
     def end_task(self, model: Model, batches: Iterable[Tensors]) -> None:
-        weights, count = self._weights(model), 0
+        weights = self._weights(model)
         squares = [torch.zeros_like(weight) for weight in weights.values()]
-        tensors = ({k: v for k, v in batch.items() if isinstance(v, Tensor)} for batch in batches)
-        rows = (
-            dict(zip(b, row, strict=True))
-            for b in tensors
-            for row in zip(*(v.split(1) for v in b.values()), strict=True)
-        )
+        rows = list(itertools.islice(_single_rows(batches), self.samples))
         with evaluating(model), torch.enable_grad():
-            for row in itertools.islice(rows, self.samples):
-                loss, count = model.label_loss(model(row), row), count + 1
-                gradients = torch.autograd.grad(
-                    loss, list(weights.values()), materialize_grads=True
-                )
+            for row in rows:
+                loss = model.label_loss(model(row), row)
+                gradients = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
                 squares = [total + g**2 for total, g in zip(squares, gradients, strict=True)]
         for (name, weight), square in zip(weights.items(), squares, strict=True):
             before = self.tensors.get(f"fisher.{name}", torch.zeros(())).to(weight)
-            self.tensors[f"fisher.{name}"] = self.gamma * before + square / max(1, count)
+            self.tensors[f"fisher.{name}"] = self.gamma * before + square / max(1, len(rows))
             self.tensors[f"weight.{name}"] = weight.detach().clone()
+
+
+def _single_rows(batches: Iterable[Tensors]) -> Iterator[Batch]:
+    for batch in batches:
+        columns = {key: value.split(1) for key, value in batch.items() if isinstance(value, Tensor)}
+        for row in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, row, strict=True))

@@ -49,6 +49,8 @@ class Memory:
     def _room(self, name: str, like: Tensor) -> Tensor:
         """The field, with a place for every row held. It grows, so capacity costs nothing."""
         field = self._fields.get(name, like[:0])
+        if field.is_floating_point() and like.is_floating_point():  # as after `model.double()`
+            field = field.to(like.dtype)
         if field.shape[1:] != like.shape[1:] or field.dtype != like.dtype:
             raise DataError(
                 f"the field {name!r} has changed its shape or type since it was stored."

@@ -9,17 +9,26 @@ import torch
 from torch import Tensor
 
 from longway.continual.memory import Memory
-from longway.continual.strategy import Forward, Strategy
+from longway.continual.strategy import Strategy, StrategyOptions
 from longway.nn.model import Model, evaluating
-from longway.nn.reasoning.codec import Batch, Tensors
+from longway.nn.reasoning.codec import Batch, Tensors, on_device
+from longway.nn.step import Forward, Step
 
 _TASK = "stored:task"
-Replayed = tuple[Batch, Batch]
+Replayed = tuple[Tensors, Batch]
 """The logits of some rows, and the rows."""
+
+
+class ReplayOptions(StrategyOptions, total=False):
+    """The keywords of `Replay`, which its subclasses pass on."""
+
+    replay_size: int | None
 
 
 class Replay(Strategy):
     """Offers each task's rows to a reservoir once, when the task ends, in evaluation mode.
+
+    Once the memory has rows, the `terms` of a subclass find some in `step.added["replay"]`.
 
     Args:
         memory: how many rows to keep, or a `Memory`.
@@ -49,33 +58,35 @@ class Replay(Strategy):
                 task = torch.full((len(next(iter(rows.values()))),), self.rules_of(model))
                 self.memory.add(rows | {_TASK: task}, more=partial(self.remember, model))
 
+    def add_rows(self, step: Step) -> None:
+        self.draw(step, "replay")
+
+    def draw(self, step: Step, name: str) -> None:
+        """Add rows from the memory to `step` under `name`, unless the memory is empty."""
+        if len(self.memory):
+            like = step.batch[step.model.knowledge.declared.inputs[0].name]
+            rows = self.memory.sample(self.replay_size or len(like))
+            step.add_rows(name, on_device(rows, like.device))
+
     def together(
         self, model: Model, batch: Batch, forward: Forward, draws: int = 1
     ) -> list[Replayed]:
-        """The batch and so many draws from the memory, if it has rows.
-
-        They share one pass, so that batch normalisation sees old and new tasks at once.
-        """
-        inputs = [item.name for encoder in model.knowledge.encoders for item in encoder.inputs]
-        like, parts = batch[inputs[0]], [batch]
-        for _ in range(draws if len(self.memory) else 0):
-            drawn = self.memory.sample(self.replay_size or len(like))
-            parts.append({name: value.to(like.device) for name, value in drawn.items()})
-        logits = forward({name: torch.cat([part[name] for part in parts]) for name in inputs})
-        sizes = [len(part[inputs[0]]) for part in parts]
-        pieces = {name: value.split(sizes) for name, value in logits.items()}
-        return [
-            ({name: own[i] for name, own in pieces.items()}, part) for i, part in enumerate(parts)
-        ]
+        """For a loss of your own: the batch and so many draws from the memory, in one pass."""
+        step = Step(model, batch)
+        for number in range(draws):
+            self.draw(step, str(number))
+        step.run(forward)
+        return [(step.concepts, batch), *step.added.values()]
 
     def mean(self, replayed: Replayed, loss: Callable[[Model, Batch, Batch], Tensor]) -> Tensor:
         """The mean of `loss(model, logits, rows)`, with each row under its own task's rules."""
-        tasks, means = replayed[1][_TASK], []
-        for task in tasks.unique().tolist():
-            logits, rows = (
-                {name: value[tasks == task] for name, value in part.items()} for part in replayed
-            )
-            means.append(loss(self.models[task], logits, rows) * (tasks == task).float().mean())
+        logits, rows = replayed
+        means = []
+        for task in rows[_TASK].unique().tolist():
+            own = rows[_TASK] == task
+            own_logits = {name: value[own] for name, value in logits.items()}
+            own_rows = {name: value[own] for name, value in rows.items()}
+            means.append(loss(self.models[task], own_logits, own_rows) * own.float().mean())
         return torch.stack(means).sum()
 
     def state_dict(self) -> dict[str, Tensor]:

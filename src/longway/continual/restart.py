@@ -11,12 +11,10 @@ class Restart(Strategy):
 
     def begin_task(self, model: Model) -> None:
         super().begin_task(model)
-        for owner, module in (
-            ("perception", model.perception),
-            (self.rules_of(model), model.predictor),
-        ):
-            state = module.state_dict()
+        modules = {"perception": model.perception, str(self.rules_of(model)): model.predictor}
+        for owner, module in modules.items():
             first = {
-                k: self.tensors.setdefault(f"{owner}.{k}", v.clone()) for k, v in state.items()
+                name: self.tensors.setdefault(f"{owner}.{name}", weight.clone())
+                for name, weight in module.state_dict().items()
             }
             module.load_state_dict(first)

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
 from longway.errors import DataError
 from longway.nn.model import Model
-from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch, Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.step import Forward, LossPart, Step, step_loss
 
-Forward = Callable[[Batch], Batch]
-"""From a batch to the logits of its concepts."""
+
+class StrategyOptions(TypedDict, total=False):
+    """The keywords of `Strategy`, which its subclasses pass on."""
+
+    concept_weight: float
+    smoothing: float
 
 
-class Strategy:
+class Strategy(LossPart):
     """A way to learn tasks one after another. The loop and the optimiser are the user's:
 
         for task in tasks:
@@ -28,6 +34,8 @@ class Strategy:
             strategy.end_task(model, task)
 
     Where the rules change, pass a `Model` with the same `Perception` and a new predictor.
+
+    A subclass adds to `terms`. It keeps what it carries from task to task in `tensors`.
 
     Args:
         concept_weight: the weight of the annotations in the current batch.
@@ -43,6 +51,7 @@ class Strategy:
         """Whatever the strategy carries from task to task."""
 
     def begin_task(self, model: Model) -> None:
+        """Call it before the first step of each task."""
         self.models.append(model)
 
     def loss(self, model: Model, batch: Tensors, *, forward: Forward | None = None) -> Tensor:
@@ -52,16 +61,23 @@ class Strategy:
         return self._loss(model, dict(batch), forward or model)
 
     def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
-        logits = forward(batch)
-        return model.label_loss(logits, batch) + self.concept_terms(model, logits, batch)
+        return step_loss(model, batch, [self], forward)
+
+    def terms(self, step: Step) -> dict[str, Tensor]:
+        """`label` and `concept`: the losses of the current batch."""
+        return {
+            "label": step.model.label_loss(step.concepts, step.batch),
+            "concept": self.concept_terms(step.model, step.concepts, step.batch),
+        }
 
     def concept_terms(self, model: Model, logits: Tensors, batch: Tensors) -> Tensor:
-        loss = self.concept_weight * model.concept_loss(logits, batch)
-        for name, variable in model.knowledge.concepts.items() if self.smoothing else ():
-            spread = codec.log_probabilities(variable, logits[name]).mean() + math.log(
-                len(variable.domain)
-            )
-            loss = loss - self.smoothing * len(variable.slots) * spread
+        """The weighted loss on the batch's annotations, plus the smoothing."""
+        concepts = ConceptDistribution.of(model.knowledge, logits)
+        loss = self.concept_weight * model.concept_loss(concepts, batch)
+        if self.smoothing:
+            for name, variable in model.knowledge.concepts.items():
+                from_uniform = -concepts.log_marginal(name).mean() - math.log(len(variable.domain))
+                loss = loss + self.smoothing * len(variable.slots) * from_uniform
         return loss
 
     def end_task(self, model: Model, batches: Iterable[Tensors]) -> None:
@@ -82,9 +98,3 @@ class Strategy:
         if len(self.models) != tasks:
             raise DataError(f"this state has {tasks} tasks, and needs a model for each.")
         self.tensors = {name: value for name, value in state.items() if name != "tasks"}
-
-
-def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
-    """KL(p ‖ q) over the last axis, summed over all but the first. Where p is 0, the term is 0."""
-    ratio = (log_p - log_q).masked_fill(log_p == -math.inf, 0)
-    return (log_p.exp() * ratio).flatten(1).sum(1)

@@ -5,31 +5,26 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
+from longway.data.inputs.files import InputFormat
 from longway.data.inputs.stores import Column, Indices
 from longway.errors import DataError
 from longway.knowledge import Knowledge
+from longway.knowledge.alignment import shared_labels
 from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.variables import Domain
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch
 from longway.tables.annotations import Annotation, covered, parse_pins
+from longway.tables.opening import table_of
+from longway.tables.rows import named, read_values
 
 SPLITS = ("train", "val", "test")
-
-
-class InputFormat(BaseModel, frozen=True):
-    """How one input becomes a tensor. A run keeps this, to read new data in the same way."""
-
-    kind: Literal["image", "array", "columns", "tensor"]
-    shape: tuple[int, ...]
-    columns: tuple[str, ...] = ()
-    backbone: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +46,8 @@ class Examples:
     formats: Mapping[str, InputFormat] = field(default_factory=dict)
     tasks: NDArray[np.str_] | None = None
     """The task of each row, in a stream."""
+    warnings: tuple[str, ...] = ()
+    """What looked wrong when they were read."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -105,17 +102,18 @@ class Examples:
         )
 
     def under(self, knowledge: Knowledge) -> Examples:
-        """The same rows for another task. Labels carry over only if it has the same rules."""
-        if knowledge is self.knowledge:
+        """The same rows for another task. A label carries over if it means the same there."""
+        old = self.knowledge
+        if knowledge is old:
             return self
-        old, same_rules = self.knowledge, knowledge.rules == self.knowledge.rules
+        labels = shared_labels(old, knowledge)
         values = np.full((len(self), len(knowledge.slots)), UNKNOWN, np.int32)
         for index, slot in enumerate(knowledge.slots):
-            before = old.declared.slot_index.get(slot.name)
-            if before is not None and old.slots[before].domain == slot.domain:
-                if same_rules or slot.variable.role != "label":
-                    values[:, index] = self.values[:, before]
-            elif slot.variable.role == "given":
+            role, before = slot.variable.role, old.declared.slot_index.get(slot.name)
+            if before is not None and (role != "label" or slot.variable.name in labels):
+                domain = old.slots[before].domain
+                values[:, index] = _recoded(self.values[:, before], domain, slot.domain)
+            if role == "given" and (values[:, index] == UNKNOWN).any():
                 raise DataError(f"{self.source} has no values for the given {slot.name!r}.")
         return replace(self, knowledge=knowledge, values=values)
 
@@ -144,7 +142,9 @@ class Examples:
             own = found[:, variable.slots.start : variable.slots.stop]
             batch[name] = codec.values_at(variable, own.clamp(min=0), (len(found),))
             if variable.role != "given":
-                batch[codec.known(name)] = (own >= 0).reshape(batch[name].shape)
+                batch[codec.companion(self.knowledge, name, "known")] = (own >= 0).reshape(
+                    batch[name].shape
+                )
         return batch
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
@@ -190,10 +190,51 @@ class Examples:
         hidden = hidden & (np.arange(self.values.shape[1]) < len(self.knowledge.concept_slots))
         return replace(self, values=np.where(hidden, UNKNOWN, self.values).astype(np.int32))
 
+    def annotate(self, annotations: Mapping[int, Mapping[str, object]]) -> Examples:
+        """Fill in some concepts, such as `{17: {"a": 4}}`. Rows are counted from 0."""
+        values = self.values.copy()
+        for row, concepts in annotations.items():
+            if row not in range(len(self)):
+                raise DataError(f"{self.source} has {len(self):,} rows, and no row {row!r}.")
+            names = (name.partition("[")[0] for name in concepts)
+            codec.check_names([*names], self.knowledge.concepts, "concept")
+            table = table_of(self.knowledge, [concepts], f"the annotation of row {row}")
+            (found,) = read_values(self.knowledge, replace(table, lines=[row]))
+            values[row] = np.where(found == UNKNOWN, values[row], found)
+        return replace(self, values=values)
+
+    def support(self) -> list[dict[str, Any]]:
+        """The distinct training rows whose concepts are all known, to pass as a `support`."""
+        rows = self.values[self.splits == 0]
+        rows = rows[(rows[:, self.knowledge.concept_slots] != UNKNOWN).all(axis=1)]
+        return [named(self.knowledge, row) for row in np.unique(rows, axis=0).tolist()]
+
+    @property
+    def files(self) -> set[str]:
+        """The files that the inputs came from."""
+        return {path for column in self.inputs.values() for path in column.paths if path}
+
+    def input_digests(self) -> NDArray[np.int64]:
+        """A 64-bit hash of each row's inputs. It reads them all."""
+        digests = []
+        for start in range(0, len(self), 64):
+            rows = np.arange(start, min(start + 64, len(self)))
+            items = (self.inputs[name].take(rows).detach().cpu() for name in sorted(self.inputs))
+            raw = [item.reshape(len(rows), -1).contiguous().view(torch.uint8) for item in items]
+            for row in torch.cat(raw, 1).numpy():
+                digests.append(hashlib.blake2b(row.data, digest_size=8).digest())
+        return np.frombuffer(b"".join(digests), "<i8").astype(np.int64)
+
     def fingerprint(self) -> str:
-        """A digest of the labels, annotations and splits, and of a sample of the inputs."""
-        digest = hashlib.sha256(self.values.tobytes() + self.splits.tobytes())
-        sample = self.spread(64)
-        for column in sample.inputs.values():
-            digest.update(column.take(np.arange(len(sample))).double().numpy().tobytes())
-        return digest.hexdigest()
+        """A digest of the inputs, labels, annotations and splits of every row."""
+        parts = self.values, self.splits, self.input_digests()
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+def _recoded(positions: Rows, old: Domain, new: Domain) -> Rows:
+    """Positions in `old` as positions in `new`. A value that `new` lacks is unknown."""
+    if old == new:
+        return positions
+    occurring, inverse = np.unique(positions, return_inverse=True)
+    moved = [None if p == UNKNOWN else new.position(old.values[p]) for p in occurring.tolist()]
+    return np.array([UNKNOWN if p is None else p for p in moved], np.int32)[inverse]

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from longway import files
-from longway.data.examples import Examples, InputFormat
+from longway.data.examples import Examples
+from longway.data.inputs.files import InputFormat
 from longway.data.inputs.reader import InputReader
 from longway.data.inputs.stores import Column, Indices, OnDemand
 from longway.errors import DataError, suggest
@@ -22,7 +23,7 @@ from longway.nn.encoders.perception import require_inputs
 from longway.nn.reasoning import codec
 from longway.tables.opening import open_table, table_of
 from longway.tables.reader import Table, refuse
-from longway.tables.rows import read_observations, read_splits, read_tasks, read_values
+from longway.tables.rows import misspelt, read_observations, read_splits, read_tasks, read_values
 
 
 class Dataset(Protocol):
@@ -83,12 +84,15 @@ def read_table_examples(
         if names := [item.name for item in encoder.inputs if not item.columns]:
             inputs |= reader.files(table, names, problems)
     refuse(problems)
-    return replace(examples, inputs=inputs, formats=dict(reader.formats))
+    optional = [knowledge.slots[slot].name for slot in knowledge.concept_slots] + ["split"]
+    features = [name for chosen in reader.formats.values() for name in chosen.columns]
+    warnings = tuple(f"{text} It was not used." for text in misspelt(table, optional, features))
+    return replace(examples, inputs=inputs, formats=dict(reader.formats), warnings=warnings)
 
 
 def _from_dataset(knowledge: Knowledge, dataset: Dataset, labelled: bool) -> Examples:
     source = f"the data set {type(dataset).__name__}"
-    names = [item.name for encoder in knowledge.encoders for item in encoder.inputs]
+    names = [item.name for item in knowledge.declared.inputs]
     shapes: dict[str, tuple[int, ...]] = {}
     records = []
     for row in range(len(dataset)):
@@ -112,12 +116,11 @@ def _from_dataset(knowledge: Knowledge, dataset: Dataset, labelled: bool) -> Exa
 
 def _record(knowledge: Knowledge, item: Mapping[str, Any]) -> dict[str, Any]:
     record = {key: item[key] for key in ("split", "task") if key in item}
-    for name in filter(
-        item.__contains__, [*knowledge.declared.variables, *knowledge.declared.slot_index]
-    ):
-        value = item[name].tolist() if hasattr(item[name], "tolist") else item[name]
-        if codec.known(name) in item:
-            known = np.asarray(item[codec.known(name)], bool)
+    names = [*knowledge.declared.variables, *knowledge.declared.slot_index]
+    for name in filter(item.__contains__, names):
+        value: Any = item[name].tolist() if hasattr(item[name], "tolist") else item[name]
+        if (key := codec.companion(knowledge, name, "known")) in item:
+            known = np.asarray(item[key], bool)
             value = np.where(known, np.array(value, object), None).tolist()  # type: ignore[call-overload]
         record[name] = value
     return record
@@ -142,11 +145,11 @@ class _Items:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._rows: list[int] = []
-        self._items: list[Mapping[str, Any]] = []
+        self._latest: tuple[list[int], list[Mapping[str, Any]]] = [], []
 
     def take(self, name: str, rows: Indices) -> Tensor:
-        if rows.tolist() != self._rows:
-            self._rows = rows.tolist()
-            self._items = [self._dataset[row] for row in self._rows]
-        return torch.stack([_input(item, name) for item in self._items])
+        cached, items = self._latest
+        if rows.tolist() != cached:
+            items = [self._dataset[row] for row in rows.tolist()]
+            self._latest = rows.tolist(), items
+        return torch.stack([_input(item, name) for item in items])

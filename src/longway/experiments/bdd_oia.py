@@ -5,24 +5,15 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from longway import metrics
+from longway import Run, metrics, train
 from longway.data import Examples, load_bdd_oia
 from longway.errors import DataError
-from longway.experiments.benchmark import Benchmark, Cell, Preset
-from longway.experiments.catalogue import task
-from longway.knowledge.compiler import terms
-from longway.knowledge.diagram import Rows
-from longway.nn import papers
-from longway.nn.encoders.networks import Standardise
-from longway.settings import Settings
-from longway.training.fitting.objective import Networks
-from longway.training.fitting.trainer import fit
-from longway.training.scoring.predictions import predict
-from longway.training.sweeps.grids import measure
-from longway.training.sweeps.jobs import Job, Result
+from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
+from longway.experiments.catalogue import Shape, task
+from longway.nn import Standardise, papers
+from longway.training import measure
 
 _RULES = {"paper": "bdd-oia-paper", "column-order": "bdd-oia"}
 _MITIGATIONS: dict[str, dict[str, float]] = {
@@ -57,50 +48,45 @@ def _examples(rules: str, backbone: str | None) -> Examples:
     return examples
 
 
+def _linear(shape: Shape, outputs: int) -> nn.Module:
+    return nn.Sequential(Standardise(shape[0]), nn.Linear(shape[0], outputs))
+
+
 def _run(job: Job) -> Result:
     examples = _examples(job["rules"], job["backbone"])
-    fixed = {"guided": False, "augment": False, "contradictions": "noise"}
-    settings = Settings.checked(**fixed, **job["settings"], seed=job["seed"])
-    networks = Networks(
-        papers.feature_mlp
-        if job["preset"] == "paper"
-        else lambda shape, outputs: nn.Sequential(
-            Standardise(shape[0]), nn.Linear(shape[0], outputs)
-        )
+    run = train(
+        examples.knowledge,
+        examples.split("train"),
+        encoders=papers.feature_mlp if job["preset"] == "paper" else _linear,
+        guided=False,
+        augment=False,
+        contradictions="noise",
+        seed=job["seed"],
+        **job["settings"],
     )
-    visible = examples.keep_annotations(rate=float(settings.concept_weight > 0))
-    objective, test = fit(visible.split("train"), settings, networks), examples.split("test")
-    return measure(objective, visible) | {
-        "confusions": _by_action(test, predict(objective.model, test).positions)
-    }
+    return measure(run, examples) | {"confusions": _by_action(run, examples.split("test"))}
 
 
-def _by_action(test: Examples, predicted: Rows) -> dict[str, Any]:
+def _by_action(run: Run, test: Examples) -> dict[str, Any]:
     """For each action, confusion over the commonest vectors of the concepts in its rules."""
-    knowledge, found = test.knowledge, {}
-    scopes = [terms.levels(condition) for condition in knowledge.conditions.values()]
-    for name, label in knowledge.labels.items():
-        slots = sorted(
-            set()
-            .union(*(s for s in scopes if label.start in s))
-            .intersection(knowledge.concept_slots)
-        )
-        true, read = (
-            ["".join(map(str, row)) for row in rows[:, slots].tolist()]
-            for rows in (test.values, predicted)
-        )
-        common = sorted(
-            vector for vector, _ in collections.Counter(true + read).most_common(_VECTORS)
-        )
-        true, read = (
-            np.where(np.isin(vectors, common), vectors, "other").tolist()
-            for vectors in (true, read)
-        )
-        found[name] = [
-            [*common, "other"],
-            metrics.confusion(true, read, values=[*common, "other"]).tolist(),
-        ]
+    knowledge = run.knowledge
+    scopes = [knowledge.variables_in(rule) for rule in knowledge.rules]
+    truth, predicted = test.batch(range(len(test))), run.predict(test)
+    found = {}
+    for action in knowledge.labels:
+        names = [c for c in knowledge.concepts if any({action, c} <= scope for scope in scopes)]
+        true = _spelt([truth[name].tolist() for name in names])
+        read = _spelt([predicted[name] for name in names])
+        common = sorted(v for v, _ in collections.Counter(true + read).most_common(_VECTORS))
+        true, read = ([v if v in common else "other" for v in own] for own in (true, read))
+        values = [*common, "other"]
+        found[action] = [values, metrics.confusion(true, read, values=values).tolist()]
     return found
+
+
+def _spelt(columns: list[list[Any]]) -> list[str]:
+    """Each row of boolean columns, as a string of 0s and 1s."""
+    return ["".join(str(int(cell)) for cell in row) for row in zip(*columns, strict=True)]
 
 
 BENCHMARKS = {

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from longway.training.sweeps.jobs import Result, Work
-
 Preset = Literal["fast", "paper"]
+Job = Mapping[str, Any]
+Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Cell:
 class Benchmark:
     title: str
     cells: Callable[[Preset], Sequence[Cell]]
-    work: Work
+    work: Callable[[Job], Result]
     """Takes a cell's keys, and `preset`, `seed`, `settings` and `backbone`."""
     source: Callable[[str | None], str]
     """Makes the data ready, given any backbone, and says what it is."""

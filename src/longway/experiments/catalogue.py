@@ -10,8 +10,8 @@ from torch import nn
 
 from longway.data import load_mnist
 from longway.knowledge import Knowledge
-from longway.nn.encoders.networks import Shape
 
+Shape = tuple[int, ...]
 Pairs = list[tuple[int, int]]
 
 

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from longway.data import Examples, load_mnist
-from longway.data.datasets.cle4evr import load_cle4evr, render_cle4evr
-from longway.experiments.benchmark import Benchmark, Cell, Preset
+from longway.data import Examples, load_cle4evr, load_mnist, render_cle4evr
+from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
 from longway.experiments.catalogue import ALL_PAIRS, EVENS, mnist_source, task, two_layer_cnn
 from longway.nn import papers
-from longway.report import plots
-from longway.settings import StreamSettings
+from longway.report import save_curves
 from longway.shortcuts import audit_stream
-from longway.shortcuts.problem.support import Support
-from longway.tables.rows import named
-from longway.training.fitting.objective import Networks
-from longway.training.runs.record import Record
-from longway.training.runs.stream import Stream
-from longway.training.scoring.predictions import accuracies, predict
-from longway.training.sweeps.jobs import Job, Result
+from longway.training import train_stream
 
 STRATEGIES = ("naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool")
 _ODDS = [(a, b) for a, b in ALL_PAIRS if a % 2 and b % 2]
@@ -40,12 +31,11 @@ def _candidates(
 
     Where a benchmark raises the smoothing, which need not suit them all, they also try the default.
     """
-    base, grid = fast, ((5e-3, 1), (2e-3, 0.25))
+    base = fast
+    grid: list[tuple[float, float]] = [(5e-3, 1), (2e-3, 0.25)]
     if preset == "paper":
-        base, grid = (
-            {"augment": False, "smoothing": 0, "decay": 0.95, "warmup": 0, **paper},
-            ((1e-3, 1), (5e-4, 5)),
-        )
+        base = {"augment": False, "smoothing": 0, "decay": 0.95, "warmup": 0, **paper}
+        grid = [(1e-3, 1), (5e-4, 5)]
     unit = 100 if strategy == "ewc" else 1
     found = [{**base, "learning_rate": rate, "alpha": unit * strength} for rate, strength in grid]
     if base.get("smoothing"):
@@ -55,52 +45,36 @@ def _candidates(
 
 def _run(job: Job, tasks: Tasks, others: Tasks, **fixed: Any) -> Result:
     """Learn `tasks` in turn, and score on them and on the out-of-distribution `others`."""
-    planned = job.get("supervision") == "plan"
-    chosen = {key: job[key] for key in ("method", "strategy", "memory", "seed") if key in job}
-    settings = StreamSettings.checked(**fixed | chosen | job["settings"], guided=planned)
-    first = next(iter(tasks.values()))
-    supports = {
-        name: Support.of_rows(first.knowledge, t.split("train").values).rows
-        for name, t in tasks.items()
-    }
+    knowledge, seed = next(iter(tasks.values())).knowledge, job["seed"]
+    support = [row | {"task": name} for name, own in tasks.items() for row in own.support()]
+    planned = job["supervision"] == "plan"
     if planned:
-        rows = [
-            named(first.knowledge, row) | {"task": name}
-            for name, own in supports.items()
-            for row in ([] if own is None else own.tolist())
-        ]
-        plan = audit_stream(first.knowledge, support=rows).annotate
-        visible = {name: t.keep_one_each(plan[name], seed=job["seed"]) for name, t in tasks.items()}
+        plan = audit_stream(knowledge, support=support).annotate
+        visible = {name: own.keep_one_each(plan[name], seed=seed) for name, own in tasks.items()}
     else:
-        visible = {
-            name: t.keep_annotations(rate=job["supervision"], seed=job["seed"])
-            for name, t in tasks.items()
-        }
-    lessons = {name: examples.split("train") for name, examples in visible.items()}
-    if job["strategy"] == "offline":
-        lessons = {"all": Examples.joined(list(lessons.values()))}
-    encoder = papers.cnn if job["preset"] == "paper" else partial(two_layer_cnn, normalised=True)
-    stream = Stream(
-        first.knowledge, settings, first.shapes, Networks(encoder), Record(settings={}, inputs={})
+        rate = job["supervision"]
+        visible = {name: own.keep_annotations(rate=rate, seed=seed) for name, own in tasks.items()}
+    chosen = {key: job[key] for key in ("method", "strategy", "memory", "seed") if key in job}
+    run = train_stream(
+        knowledge,
+        {  # the validation rows are for selection alone
+            name: Examples.joined([own.split("train"), own.split("test")])
+            for name, own in visible.items()
+        },
+        support=support,
+        encoders=papers.cnn
+        if job["preset"] == "paper"
+        else partial(two_layer_cnn, normalised=True),
+        guided=planned,
+        **fixed | chosen | job["settings"],
     )
-    tests = {name: examples.split("test") for name, examples in tasks.items()}
-    stream.score(tests)
-    for done, (name, examples) in enumerate(lessons.items(), len(tasks) - len(lessons) + 1):
-        stream.learn(name, examples, supports.get(name))
-        stream.score(dict(itertools.islice(tests.items(), done + 1)))  # no metric looks further
-    if job["strategy"] == "offline":
-        stream.account.spread_over(list(tasks))
-    model = stream.model_for(first.knowledge)
-
-    def accuracy(rows: Examples) -> dict[str, float]:
-        return accuracies(rows, predict(model, rows).positions)
-
-    result: Result = stream.account.summary()
-    result["val_class_il_y"] = statistics.fmean(
-        accuracy(t.split("val"))["y"] for t in tasks.values()
-    )
+    assert run.record.stream is not None
+    result: Result = run.record.stream.summary()
+    validation = [run.score(own.split("val"))["label_accuracy"] for own in tasks.values()]
+    result["val_class_il_y"] = statistics.fmean(validation)
     for name, examples in others.items():
-        result |= {f"{name}_{letter}": value for letter, value in accuracy(examples).items()}
+        scores = run.score(examples)
+        result |= {f"{name}_y": scores["label_accuracy"], f"{name}_c": scores["concept_accuracy"]}
     return result
 
 
@@ -123,7 +97,7 @@ def _sequence_cells(preset: Preset) -> list[Cell]:
             {
                 "method": method,
                 "strategy": strategy,
-                "supervision": 0.1 * (method == "cbm"),
+                "supervision": 0.1 if method == "cbm" else 0.0,
                 "memory": memory,
             },
             _candidates(strategy, preset, fast, paper),
@@ -152,7 +126,7 @@ def _memory_figure(rows: Sequence[Result], out: Path) -> None:
     titles = {"class_il_y": "Class-IL labels", "class_il_c": "Class-IL concepts"}
     if varied:
         panels = {title: {s: curve(s, metric) for s in varied} for metric, title in titles.items()}
-        plots.save_figure(plots.line_figure(panels, "rows in memory"), out / "memory.png")
+        save_curves(panels, "rows in memory", out / "memory.png")
 
 
 def _supervised_cells(

@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from longway.data import Examples, load_mnist
-from longway.data.inputs.stores import Column, InMemory
-from longway.experiments.benchmark import Benchmark, Cell, Preset
+from longway import Knowledge, train
+from longway.data import Examples, load_mnist, read_examples
+from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
 from longway.experiments.catalogue import (
     ALL_PAIRS,
     EVEN_ODD,
@@ -23,21 +22,8 @@ from longway.experiments.catalogue import (
     task,
     two_layer_cnn,
 )
-from longway.knowledge.diagram import Rows
-from longway.nn import Reasoner, papers
-from longway.nn.encoders.networks import mlp
-from longway.nn.reasoning import codec
-from longway.settings import Settings
-from longway.shortcuts import pose
-from longway.shortcuts.problem.support import Support
-from longway.tables.consistency import with_labels
-from longway.training.fitting.objective import Networks
-from longway.training.fitting.trainer import fit
-from longway.training.scoring.evaluation import confusions
-from longway.training.scoring.findings import learnt_map
-from longway.training.scoring.predictions import predict
-from longway.training.sweeps.grids import measure
-from longway.training.sweeps.jobs import Job, Result
+from longway.nn import Reasoner, SemanticLoss, papers
+from longway.training import measure
 
 METHODS = ("dpl", "sl", "ltn")
 CONVERGED = 0.95
@@ -54,40 +40,38 @@ _PAPER_MNIST = {
 
 
 def _experiment(
-    job: Job,
-    examples: Examples,
-    networks: Networks,
-    annotated: Examples | None = None,
-    **fixed: Any,
+    job: Job, examples: Examples, annotated: Examples | None = None, **fixed: Any
 ) -> Result:
     """Train on `examples` with no annotations but those of `annotated`, and score the run."""
-    settings = Settings.checked(**fixed | job["settings"], method=job["method"], seed=job["seed"])
-    training = examples.split("train")
-    support = Support.of_rows(examples.knowledge, training.values)
-    rows: Rows | None = support.rows if settings.guided else None
+    knowledge = examples.knowledge
     visible = examples.keep_annotations(rate=0) if annotated is None else annotated
-    objective = fit(visible.rows(visible.splits == 0), settings, networks, rows)
-    model, test, sample = objective.model, examples.split("test"), training.spread(1000)
+    run = train(
+        knowledge,
+        Examples.joined([visible.split("train"), visible.split("test")]),  # val is for selection
+        support=examples.support(),
+        seed=job["seed"],
+        **{"method": job["method"]} | fixed | job["settings"],
+    )
+    sample = examples.split("train").spread(1000)
     batch = sample.batch(range(len(sample)))
     with torch.no_grad():
-        labels = codec.observed(batch, examples.knowledge.labels)[0]
-        likelihood = float(Reasoner(examples.knowledge)(model(batch)).log_prob(labels).exp().mean())
-    predictions = predict(model, test)
-    problem = pose(examples.knowledge, {"support": support, "extractor": settings.extractor})
-    status, converged = learnt_map(problem, test, predictions).status, likelihood >= CONVERGED
-    return measure(objective, visible) | {
+        labels = {name: batch[name] for name in knowledge.labels}
+        likelihood = float(Reasoner(knowledge)(run.model(batch)).log_prob(labels).exp().mean())
+    converged = likelihood >= CONVERGED
+    status = run.evaluation.learnt.status
+    return measure(run, visible) | {
         "likelihood": likelihood,
         "converged": int(converged),
         "shortcut": int(status != "intended"),
         "among_optima": int(status != "other") if converged else None,
-        "confusions": {c.name: [c.values, c.counts] for c in confusions(test, predictions)},
+        "confusions": {c.name: [c.values, c.counts] for c in run.evaluation.confusions},
     }
 
 
-def _digit_networks(job: Job, *, width: int = 64, normalised: bool = False) -> Networks:
+def _digit_networks(job: Job, *, width: int = 64, normalised: bool = False) -> dict[str, Any]:
     if job["preset"] == "paper":
-        return Networks(partial(papers.cnn, width=width), papers.pair_decoder)
-    return Networks(partial(two_layer_cnn, normalised=normalised))
+        return {"encoders": partial(papers.cnn, width=width), "decoder": papers.pair_decoder}
+    return {"encoders": partial(two_layer_cnn, normalised=normalised)}
 
 
 # Table 2
@@ -108,30 +92,33 @@ def _xor_cells(preset: Preset) -> list[Cell]:
     if preset == "paper":
         long = {"epochs": 10_000, "learning_rate": 0.01}
         return _table_2_cells({"none": long, "DIS": long})
-    entangled, shared = (
-        {"epochs": 300, "learning_rate": 0.004},
-        {"epochs": 200, "learning_rate": 0.2},
-    )
+    entangled = {"epochs": 300, "learning_rate": 0.004}
+    shared = {"epochs": 200, "learning_rate": 0.2}
     return _table_2_cells({"none": entangled, "DIS": shared})
 
 
 def _xor(job: Job) -> Result:
-    knowledge = task("xor")
-    points = with_labels(knowledge, np.array(list(itertools.product((0, 1), repeat=3)), np.int32))
-    rows, splits = np.tile(points, (3, 1)), np.repeat(np.arange(3, dtype=np.int8), 8)
-    bits = InMemory(torch.tensor([[-1.0], [1.0]]))
-    inputs = {f"x[{i}]": Column(bits, rows[:, i].astype(np.int64)) for i in range(3)}
-    examples = Examples(knowledge, inputs, rows, splits, "XOR", np.arange(len(rows)))
+    points = [
+        {"x": 2.0 * torch.tensor(bits)[:, None] - 1, "g": bits, "y": sum(bits) % 2, "split": split}
+        for split in ("train", "val", "test")
+        for bits in itertools.product((0, 1), repeat=3)
+    ]
     width = 3 if job["preset"] == "paper" else 64
     hidden = () if job["mitigation"] == "DIS" else (width, width)
-    networks = Networks(
-        lambda shape, outputs: mlp(shape[0], outputs, hidden),
-        head=lambda size, outputs: nn.Sequential(
-            nn.Tanh(), mlp(size, outputs, (width, width), nn.Tanh)
-        ),
-    )
+
+    def head(inputs: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Tanh(), papers.mlp(inputs, outputs, (width, width), nn.Tanh))
+
+    def semantic_loss(knowledge: Knowledge) -> SemanticLoss:
+        return SemanticLoss(knowledge, head=head, weight=2)
+
     return _experiment(
-        job, examples, networks, **_PLAIN, extractor=_extractor(job), semantic_weight=2
+        job,
+        read_examples(task("xor"), points),
+        encoders=lambda shape, outputs: papers.mlp(shape[0], outputs, hidden),
+        predictor=semantic_loss if job["method"] == "sl" else None,
+        extractor=_extractor(job),
+        **_PLAIN,
     )
 
 
@@ -152,41 +139,29 @@ def _addition(job: Job) -> Result:
         task("addition"), ALL_PAIRS, **sizes, test=60, seed=job["seed"]
     )
     networks = _digit_networks(job, width=64 if job["mitigation"] == "DIS" else 32, normalised=True)
-    return _experiment(job, examples, networks, **_PLAIN, extractor=_extractor(job))
+    return _experiment(job, examples, **networks, **_PLAIN, extractor=_extractor(job))
 
 
 # Table 3
 
 _MITIGATIONS = ("none", "R", "H", "C", "R+H", "R+C", "H+C", "R+H+C")
 _TERMS = {"R": "reconstruction", "H": "entropy", "C": "concept_weight"}
-#: The authors' weights of R, H and C and of R's KL term, then their (learning rate, gamma).
+#: The authors' weights of R, H and C and of R's KL term.
 _PAPER_WEIGHTS: dict[str, tuple[float, ...]] = {
     "dpl": (1, 0.5, 1, 2),
     "sl": (0.1, 2, 5, 0.1),
     "ltn": (0.5, 2, 0.01, 0.1),
 }
-_PAPER_BEST: dict[str, list[tuple[float, float]]] = {
-    "dpl": [
-        (1e-3, 1),
-        (5e-3, 1),
-        (5e-4, 1),
-        (5e-3, 0.1),
-        (5e-3, 1),
-        (1e-3, 0.1),
-        (1e-3, 2),
-        (5e-3, 1),
-    ],
-    "sl": [(1e-3, 1), (5e-3, 1), (5e-3, 1), (5e-3, 1), (5e-3, 2), (5e-3, 2), (5e-3, 2), (5e-3, 2)],
-    "ltn": [
-        (1e-3, 1),
-        (5e-3, 1),
-        (5e-4, 1),
-        (1e-3, 1),
-        (5e-3, 0.1),
-        (5e-3, 0.1),
-        (5e-3, 2),
-        (5e-3, 2),
-    ],
+#: For each of `_MITIGATIONS`, the authors' learning rate, and gamma, the factor of those weights.
+_PAPER_RATES = {
+    "dpl": (1e-3, 5e-3, 5e-4, 5e-3, 5e-3, 1e-3, 1e-3, 5e-3),
+    "sl": (1e-3, 5e-3, 5e-3, 5e-3, 5e-3, 5e-3, 5e-3, 5e-3),
+    "ltn": (1e-3, 5e-3, 5e-4, 1e-3, 5e-3, 5e-3, 5e-3, 5e-3),
+}
+_PAPER_GAMMAS: dict[str, tuple[float, ...]] = {
+    "dpl": (1, 1, 1, 0.1, 1, 0.1, 2, 1),
+    "sl": (1, 1, 1, 1, 2, 2, 2, 2),
+    "ltn": (1, 1, 1, 1, 0.1, 0.1, 2, 2),
 }
 #: The weights of R, H and C at gamma 1, in proportion to the size of each method's own loss.
 _FAST_WEIGHTS: dict[str, tuple[float, ...]] = {
@@ -199,7 +174,8 @@ _FAST_WEIGHTS: dict[str, tuple[float, ...]] = {
 def _weighted(mitigation: str, weights: tuple[float, ...], gamma: float) -> dict[str, float]:
     pairs = zip(_TERMS.items(), weights, strict=False)
     return {
-        name: round(gamma * weight, 6) * (letter in mitigation) for (letter, name), weight in pairs
+        name: round(gamma * weight, 6) if letter in mitigation else 0
+        for (letter, name), weight in pairs
     }
 
 
@@ -208,7 +184,7 @@ def _even_odd_cells(preset: Preset) -> list[Cell]:
     for method, (index, name) in itertools.product(METHODS, enumerate(_MITIGATIONS)):
         candidates: list[dict[str, Any]]
         if preset == "paper":
-            rate, gamma = _PAPER_BEST[method][index]
+            rate, gamma = _PAPER_RATES[method][index], _PAPER_GAMMAS[method][index]
             own = {"learning_rate": rate, "decay": 0.95, "style_weight": _PAPER_WEIGHTS[method][3]}
             candidates = [_PAPER_MNIST | own | _weighted(name, _PAPER_WEIGHTS[method], gamma)]
         else:
@@ -223,16 +199,15 @@ def _even_odd_cells(preset: Preset) -> list[Cell]:
 
 
 def _even_odd(job: Job) -> Result:
-    knowledge, seed, planned = task("addition"), job["seed"], ["digit=4", "digit=9"]
+    knowledge, seed = task("addition"), job["seed"]
+    planned = ["digit=4", "digit=9"]
     examples = load_mnist().examples(knowledge, EVEN_ODD, train=420, val=120, test=60, seed=seed)
     if job["mitigation"] == "guided":
-        return _experiment(
-            job, examples, Networks(), examples.keep_one_each(planned, seed=seed), guided=True
-        )
+        return _experiment(job, examples, examples.keep_one_each(planned, seed=seed), guided=True)
     annotated = examples.keep_annotations(planned) if "C" in job["mitigation"] else None
     # LTN's loss is nearly linear in the probabilities. Unnormalised, it settles on one digit.
     networks = _digit_networks(job, normalised=job["method"] == "ltn")
-    return _experiment(job, examples, networks, annotated, **_PLAIN)
+    return _experiment(job, examples, annotated, **networks, **_PLAIN)
 
 
 _LEFT_OUT = {"add": ["product", "both"], "mult": ["sum", "both"], "multiop": ["sum", "product"]}
@@ -254,14 +229,12 @@ def _add_mul_cells(preset: Preset) -> list[Cell]:
 
 
 def _add_mul(job: Job) -> Result:
-    knowledge, pairs = (
-        task("add-mul").without(*_LEFT_OUT[job["mitigation"]]),
-        both_orders((0, 1), (0, 2), (1, 3)),
-    )
+    knowledge = task("add-mul").without(*_LEFT_OUT[job["mitigation"]])
+    pairs = both_orders((0, 1), (0, 2), (1, 3))
     examples = load_mnist().examples(
         knowledge, pairs, train=420, val=120, test=60, seed=job["seed"]
     )
-    return _experiment(job, examples, _digit_networks(job, normalised=True), **_PLAIN)
+    return _experiment(job, examples, **_digit_networks(job, normalised=True), **_PLAIN)
 
 
 _TABLE_2 = Benchmark(

@@ -6,18 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from longway.data import Examples, load_mnist
-from longway.data.datasets.pools import ImagePool
-from longway.experiments.benchmark import Benchmark, Cell, Preset
-from longway.experiments.catalogue import mnist_source, task
-from longway.knowledge import Knowledge
-from longway.nn.encoders.networks import Shape
-from longway.settings import Settings
-from longway.tables.consistency import with_labels
-from longway.training.fitting.objective import Networks
-from longway.training.fitting.trainer import fit
-from longway.training.sweeps.grids import measure
-from longway.training.sweeps.jobs import Job, Result
+from longway import Knowledge, train
+from longway.data import Examples, ImagePool, load_mnist
+from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
+from longway.experiments.catalogue import Shape, mnist_source, task
+from longway.training import measure
 
 _IMAGES_PER_STEP = 128
 
@@ -30,18 +23,21 @@ def addition(digits: int) -> Knowledge:
 
 def numbers(knowledge: Knowledge, pool: ImagePool, seed: int) -> Examples:
     """The pool's images dealt into rows, so that each is in one row at most."""
-    random, width, parts = np.random.default_rng(seed), len(knowledge.concept_slots), []
+    random = np.random.default_rng(seed)
+    width = len(knowledge.concept_slots)
+    parts = []
     for own in (~pool.test, pool.test):
         order = random.permutation(np.flatnonzero(own))
         parts.append(order[: len(order) // width * width].reshape(-1, width))
-    items, splits = np.concatenate(parts), np.array([0, 2], np.int8).repeat(list(map(len, parts)))
-    rows = with_labels(knowledge, pool.classes[items].astype(np.int32))
-    return pool.arrange(knowledge, items, rows, splits)
+    items = np.concatenate(parts)
+    splits = np.array([0, 2], np.int8).repeat([len(part) for part in parts])
+    return pool.arrange(knowledge, items, pool.classes[items].astype(np.int32), splits)
 
 
 def deep_cnn(shape: Shape, outputs: int) -> nn.Module:
     """Six batch-normalised convolutions, which take 28 x 28 pixels down to one."""
-    channels, layers = shape[0], list[nn.Module]()
+    channels = shape[0]
+    layers: list[nn.Module] = []
     for filters, kernel, stride, padding in (
         (24, 5, 2, 2),
         (32, 3, 1, 1),
@@ -84,11 +80,13 @@ def _cells(preset: Preset) -> list[Cell]:
 
 
 def _run(job: Job) -> Result:
-    examples = numbers(addition(job["digits"]), load_mnist(), job["seed"])
-    settings = Settings.checked(**job["settings"], concept_weight=0, seed=job["seed"])
-    visible = examples.keep_annotations(rate=0)
-    networks = Networks(_ENCODERS[job["encoder"]][0])
-    return measure(fit(visible.split("train"), settings, networks), visible)
+    knowledge, seed = addition(job["digits"]), job["seed"]
+    examples = numbers(knowledge, load_mnist(), seed)
+    encoder = _ENCODERS[job["encoder"]][0]
+    run = train(
+        knowledge, examples, encoders=encoder, concept_weight=0, seed=seed, **job["settings"]
+    )
+    return measure(run, examples)
 
 
 BENCHMARKS = {

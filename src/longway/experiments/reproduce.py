@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longway import files
-from longway.errors import LongwayError, suggest
+from longway import LongwayError
 from longway.experiments import bdd_oia, continual, mitigations, multi_digit
-from longway.experiments.benchmark import Benchmark, Cell, Preset
-from longway.report import plots
-from longway.training.sweeps.grids import select, write_results
-from longway.training.sweeps.jobs import Job, Result, Runner
+from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
+from longway.report import save_confusions
+from longway.training import Runner, select, write_results
 
 BENCHMARKS: dict[str, Benchmark] = (
     mitigations.BENCHMARKS | bdd_oia.BENCHMARKS | continual.BENCHMARKS | multi_digit.BENCHMARKS
@@ -45,8 +43,6 @@ def reproduce(
 
     Settings are chosen on the validation rows of seed 0. `only` keeps the cells whose keys match.
     """
-    if name not in BENCHMARKS:
-        raise LongwayError(f"there is no experiment {name!r}. {suggest(name, BENCHMARKS)}")
     benchmark = BENCHMARKS[name]
     cells, wanted = _filtered(benchmark.cells(preset), only or {}), seeds or benchmark.seeds
     common = {
@@ -88,7 +84,7 @@ def reproduce(
     if benchmark.figures is not None:
         benchmark.figures(rows, out)
     table = _markdown(name, cells, runs, f"Data: {common['data']}. Preset: {preset}.")
-    files.write_text(out / "table.md", table)
+    (out / "table.md").write_text(table, "utf-8")
     failures = [
         f"{cell}, seed {r['seed']}: {r['error']}"
         for cell in runs
@@ -105,13 +101,11 @@ def _belongs(row: Result, cell: Cell) -> bool:
 def _filtered(cells: Sequence[Cell], only: Mapping[str, Collection[str]]) -> Sequence[Cell]:
     for key, wanted in only.items():
         if key not in cells[0].keys:
-            raise LongwayError(f"this experiment has no {key!r}. {suggest(key, cells[0].keys)}")
+            raise LongwayError(f"this experiment has no {key!r}. It has {list(cells[0].keys)}.")
         known = dict.fromkeys(str(cell.keys[key]) for cell in cells)
         for value in wanted:
             if value not in known:
-                raise LongwayError(
-                    f"this experiment has no {key} {value!r}. {suggest(value, known)}"
-                )
+                raise LongwayError(f"this experiment has no {key} {value!r}. It has {list(known)}.")
         cells = [cell for cell in cells if str(cell.keys[key]) in wanted]
     return cells
 
@@ -132,14 +126,11 @@ def _next_seeds(benchmark: Benchmark, runs: Sequence[Result], wanted: int) -> ra
 def _draw(folder: Path, runs: Mapping[str, Sequence[Result]]) -> None:
     """The confusion matrices of each cell's first run. Seeds learn different maps, so no sum."""
     for name, found in runs.items():
-        usable = sorted(
-            (run for run in found if "confusions" in run), key=lambda run: not run.get("converged")
-        )
-        for title, (values, counts) in usable[0]["confusions"].items() if usable else ():
-            figure = plots.confusion_figure({f"{name}: {title}": counts}, values)
-            plots.save_figure(
-                figure, folder / (re.sub(r"[^\w+.]+", "-", f"{name} {title}") + ".png")
-            )
+        usable = [run for run in found if "confusions" in run]
+        first = min(usable, key=lambda run: not run.get("converged"), default={})
+        for title, (values, counts) in first.get("confusions", {}).items():
+            stem = re.sub(r"[^\w+.]+", "-", f"{name} {title}")
+            save_confusions({f"{name}: {title}": counts}, values, folder / f"{stem}.png")
 
 
 def _summary(values: Sequence[float]) -> str:
@@ -155,27 +146,22 @@ def _markdown(
     name: str, cells: Sequence[Cell], runs: Mapping[str, Sequence[Result]], setting: str
 ) -> str:
     benchmark = BENCHMARKS[name]
-    published = tomllib.loads((Path(__file__).parent / "published.toml").read_text("utf-8")).get(
-        name, {}
-    )
+    papers = tomllib.loads((Path(__file__).parent / "published.toml").read_text("utf-8"))
+    published = papers.get(name, {})
     compared = published.get("columns", [])
-    titles = (
-        t
-        for key, title in benchmark.columns.items()
-        for t in [title, "published"][: 1 + (key in compared)]
-    )
-    header = [*cells[0].keys, "runs", *titles]
+    header = [*cells[0].keys, "runs"]
+    for key, title in benchmark.columns.items():
+        header += [title, "published"] if key in compared else [title]
     lines = [header, ["---"] * len(header)]
     for cell in cells:
-        counted, theirs = (
-            _counted(benchmark, runs[cell.name]),
-            dict(zip(compared, published.get(cell.name, ()), strict=False)),
-        )
+        counted = _counted(benchmark, runs[cell.name])
+        theirs = dict(zip(compared, published.get(cell.name, ()), strict=False))
         tried = "" if len(counted) == len(runs[cell.name]) else f" of {len(runs[cell.name])}"
         line = [*map(str, cell.keys.values()), f"{len(counted)}{tried}"]
         for key in benchmark.columns:
             line.append(_summary([run[key] for run in counted if run.get(key) is not None]))
-            line += [theirs.get(key, "-")] * (key in compared)
+            if key in compared:
+                line.append(theirs.get(key, "-"))
         lines.append(line)
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     legend = f"{setting} Per cent, as mean ± standard deviation over the runs. {benchmark.notes}"

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from longway.errors import DataError, TaskError, listing, suggest
+from longway.errors import DataError, LimitError, TaskError, listing, suggest
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.compiling import compile_in_order
+from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.task import Knowledge, Task, as_knowledge
 
 
@@ -26,7 +29,8 @@ def aligned(knowledge: Knowledge, other: Knowledge) -> Knowledge:
 def with_inputs_of(knowledge: Knowledge, other: Knowledge) -> Knowledge:
     """`other`'s rules, over the concepts and inputs of `knowledge`."""
     tables = aligned(knowledge, other).tables | {"inputs": knowledge.tables.get("inputs")}
-    return Knowledge.from_tables(tables, other.source)
+    unchanged = repr(tables) == repr(other.tables)  # unlike ==, this minds the order
+    return other if unchanged else Knowledge.from_tables(tables, other.source)
 
 
 def rules_by_task(
@@ -49,3 +53,32 @@ def rules_by_task(
         ):
             found[name] = with_inputs_of(knowledge, as_knowledge(own))
     return found
+
+
+def shared_labels(one: Knowledge, other: Knowledge) -> set[str]:
+    """The labels that mean the same in both tasks, however their rules are named or written."""
+    both = one.labels.keys() & other.labels.keys()
+    alike = {label for label in both if _rules_on(one, label) == _rules_on(other, label)}
+    return both if alike != both and _equivalent(one, other) else alike
+
+
+def _rules_on(knowledge: Knowledge, label: str) -> set[str]:
+    """The text of the rules that bear on a label, directly or through other labels."""
+    scopes = {name: knowledge.variables_in(name) & {*knowledge.labels} for name in knowledge.rules}
+    reached = {label}
+    while (linked := reached.union(*(s for s in scopes.values() if s & reached))) != reached:
+        reached = linked
+    return {knowledge.rules[name] for name, scope in scopes.items() if scope & reached}
+
+
+def _equivalent(one: Knowledge, other: Knowledge) -> bool:
+    """Whether both have the same models. In one variable order, a reduced diagram is canonical."""
+    if {s.name: s.domain for s in one.slots} != {s.name: s.domain for s in other.slots}:
+        return False
+    levels = {index: one.declared.slot_index[slot.name] for index, slot in enumerate(other.slots)}
+    try:
+        sizes = dict(zip(one.diagram.variables, one.diagram.sizes, strict=True))
+        diagram = compile_in_order(Renaming(Algebra(), levels)(other.condition), sizes)
+    except LimitError:
+        return False
+    return diagram.key == one.diagram.key

@@ -67,6 +67,8 @@ class Declarations:
                 self._declare(table, role, name, spec)
         self.slot_index = {slot.name: index for index, slot in enumerate(self.slots)}
         self.encoders = self._encoders(self._inputs(tables["inputs"]))
+        self.inputs = [item for encoder in self.encoders for item in encoder.inputs]
+        self.names = {*self.variables, *(item.name for item in self.inputs)}
 
     def _error(
         self, table: str, key: str, cause: str, kind: type[LongwayError] = TaskError

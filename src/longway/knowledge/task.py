@@ -144,11 +144,8 @@ class Knowledge:
 
     def without(self, *rules: str) -> Knowledge:
         """The task less some rules, and less the labels that only those rules speak of."""
-        for name in rules:
-            if name not in self.rules:
-                raise TaskError(f"{self.source}: no rule {name!r}. {suggest(name, self.rules)}")
+        lost = set().union(*map(self.variables_in, rules))
         kept = {name: text for name, text in self.rules.items() if name not in rules}
-        lost = set().union(*(self._mentioned[name] for name in rules))
         lost.difference_update(*(self._mentioned[name] for name in kept))
         labels = {name: spec for name, spec in self._tables["labels"].items() if name not in lost}
         return self.from_tables({**self.tables, "rules": kept, "labels": labels}, self._source)
@@ -246,6 +243,12 @@ class Knowledge:
         if name not in known:
             raise DataError(f"{self.source} has no variable {name!r}. {suggest(name, known)}")
         return known[name]
+
+    def variables_in(self, rule: str) -> set[str]:
+        """The concepts, labels and givens that a rule speaks of."""
+        if rule not in self.rules:
+            raise TaskError(f"{self.source}: no rule {rule!r}. {suggest(rule, self.rules)}")
+        return set(self._mentioned[rule])
 
     def encode(self, name: str, values: Any) -> Any:
         """`values` as tensors hold them: a name becomes its position, a boolean 0 or 1.

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from longway.nn.encoders.perception import Perception
-from longway.nn.predictors.losses import Reduction, concept_loss, picked
+from longway.nn.predictors.losses import Reduction, concept_loss
 from longway.nn.predictors.predictor import Predictor
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
 
 
 class Model(nn.Module):
@@ -20,6 +21,7 @@ class Model(nn.Module):
 
     A batch is a dict of tensors: each input, label and given by name, and any annotated concepts.
     Where some rows lack a label or concept NAME, the boolean tensor `NAME_known` marks the others.
+    If the task itself uses that name, the mask is `NAME:known`. So too for `NAME_confidence`.
     """
 
     def __init__(self, perception: Perception, predictor: Predictor) -> None:
@@ -31,15 +33,18 @@ class Model(nn.Module):
         logits: dict[str, Tensor] = self.perception(batch)
         return logits
 
-    def with_given(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        """What the predictor takes."""
-        return {**logits, **codec.observed(batch, self.knowledge.given)[0]}
+    def with_given(self, logits: Tensors, batch: Tensors) -> Tensors:
+        """What the predictor takes: the logits, and the `[given]` values of `batch`."""
+        given = {name: batch[name] for name in self.knowledge.given if name in batch}
+        if isinstance(logits, ConceptDistribution):
+            return logits.with_given(given)
+        return {**logits, **given}
 
     def label_loss(
         self, logits: Tensors, batch: Tensors, *, reduction: Reduction = "mean"
     ) -> Tensor:
         """The predictor's loss on the labels in `batch`."""
-        labels, mask = codec.observed(batch, self.knowledge.labels)
+        labels, mask = codec.observed(self.knowledge, batch, self.knowledge.labels)
         loss: Tensor = self.predictor(
             self.with_given(logits, batch), labels, mask=mask, reduction=reduction
         )
@@ -47,7 +52,7 @@ class Model(nn.Module):
 
     def concept_loss(self, logits: Tensors, batch: Tensors) -> Tensor:
         """The cross-entropy on the annotated concepts in `batch`, or 0 with none."""
-        concepts, mask = codec.observed(batch, self.knowledge.concepts)
+        concepts, mask = codec.observed(self.knowledge, batch, self.knowledge.concepts)
         return concept_loss(self.knowledge, logits, concepts, mask=mask)
 
     def log_marginals(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
@@ -57,12 +62,14 @@ class Model(nn.Module):
     def decide(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
         """A value for each concept and label NAME, and its probability as `NAME_confidence`."""
         logits = self.with_given(logits, batch)
-        shape = codec.batch_shape(self.knowledge.concepts, logits)
+        shape = ConceptDistribution.of(self.knowledge, logits).batch_shape
         result, marginals = self.predictor.predict(logits), self.predictor.log_marginals(logits)
         for name, values in list(result.items()):
             found = codec.positions(self.knowledge.variable(name), values, shape, values)
-            confidence = picked(marginals[name], found).exp().clamp(max=1)
-            result[f"{name}_confidence"] = confidence.reshape(values.shape)
+            confidence = codec.picked(marginals[name], found).exp().clamp(max=1)
+            result[codec.companion(self.knowledge, name, "confidence")] = confidence.reshape(
+                values.shape
+            )
         return result
 
     def predict(self, batch: Tensors) -> dict[str, Tensor]:

@@ -6,9 +6,9 @@ import math
 
 from torch import nn
 
-from longway.nn.encoders.networks import Shape
+from longway.nn.encoders.networks import Shape, mlp
 
-__all__ = ["cnn", "feature_mlp", "pair_decoder"]
+__all__ = ["cnn", "feature_mlp", "mlp", "pair_decoder"]
 
 
 def cnn(shape: Shape, outputs: int, *, width: int = 64) -> nn.Module:

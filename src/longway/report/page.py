@@ -12,9 +12,11 @@ from longway.data.loading import Data
 from longway.knowledge import Knowledge
 from longway.report import plots
 from longway.training.runs.folder import RunFolder, read_json
-from longway.training.runs.record import Record, StreamRecord
+from longway.training.runs.record import Record
 from longway.training.runs.run import Run
+from longway.training.runs.writing import check_output
 from longway.training.scoring.evaluation import Evaluation
+from longway.training.scoring.streams import StreamRecord
 
 _METRICS = {
     "label_accuracy": "Label accuracy",
@@ -36,18 +38,22 @@ def write_report(
         data: evaluate on this, in place of the data that the run was trained with.
     """
     target = Path(path or ("report.html" if isinstance(run, Run) else Path(run) / "report.html"))
+    inputs = [data]
     if isinstance(run, Run) or data is not None:
-        loaded = run if isinstance(run, Run) else Run.load(run)
-        page = render(
-            loaded.knowledge,
-            loaded.record,
-            loaded.evaluation if data is None else loaded.evaluate(data),
-        )
+        run = run if isinstance(run, Run) else Run.load(run)
+        knowledge, record = run.knowledge, run.record
+        if data is None:
+            evaluation = run.evaluation
+        else:
+            examples = run.read(data)
+            inputs += examples.files
+            evaluation = run.evaluate(examples)
     else:  # the networks are not needed
         folder = RunFolder(run)
-        record = folder.read_record()
-        page = render(Knowledge.load(folder.task), record, read_json(folder.evaluation, Evaluation))
-    files.write_text(target, page)
+        record, knowledge = folder.read_record(), Knowledge.load(folder.task)
+        evaluation = read_json(folder.evaluation, Evaluation)
+    check_output(target, [*inputs, record.data, knowledge.source], report=True)
+    files.write_text(target, render(knowledge, record, evaluation))
     return target
 
 

@@ -31,7 +31,9 @@ def heat_map(
     )
     axes.set_yticks(range(len(rows)), [r[:22] for r in rows], fontsize=size, **_TEXT)
     axes.set_title(title[:60], fontsize=11, **_TEXT)
-    for row, column in np.argwhere(shares >= 0.015) if max(shares.shape) <= 24 else ():
+    if max(shares.shape) > 24:
+        return
+    for row, column in np.argwhere(shares >= 0.015):
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(
             column,
@@ -110,3 +112,12 @@ def save_confusions(
 ) -> None:
     """Write a PNG of confusion matrices, by title, whose rows and columns follow `values`."""
     save_figure(confusion_figure(matrices, [str(value) for value in values]), path)
+
+
+def save_curves(
+    panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]],
+    x_label: str,
+    path: files.StrPath,
+) -> None:
+    """Write a PNG with a panel for each title, and in it a line for each named series of points."""
+    save_figure(line_figure(panels, x_label), path)

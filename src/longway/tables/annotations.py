@@ -44,7 +44,7 @@ def _pins(knowledge: Knowledge, annotation: Annotation) -> list[Pin]:
     if all(len(slots) == 1 for slots in options):
         return [tuple((slots[0], p) for slots, p in zip(options, positions, strict=True))]
     pins = []
-    for item in (item for encoder in knowledge.encoders for item in encoder.inputs):
+    for item in knowledge.declared.inputs:
         shown = [[slot for slot in item.slots if slot in slots] for slots in options]
         if all(len(slots) == 1 for slots in shown):
             pins.append(tuple((slots[0], p) for slots, p in zip(shown, positions, strict=True)))

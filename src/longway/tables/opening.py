@@ -23,7 +23,7 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
         return source
     if isinstance(source, str | os.PathLike):
         names = [slot.name for slot in knowledge.slots]
-        inputs = [item.name for encoder in knowledge.encoders for item in encoder.inputs]
+        inputs = [item.name for item in knowledge.declared.inputs]
         return read_table(source, dict.fromkeys([*names, *inputs, *RESERVED]))
     if hasattr(source, "to_dict"):
         source = source.to_dict("records")

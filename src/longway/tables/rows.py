@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import show
 from longway.tables import cells
-from longway.tables.reader import Table, refuse, tidy
+from longway.tables.reader import Table, folded, refuse, tidy
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), 0),
@@ -54,7 +55,21 @@ def read_observations(knowledge: Knowledge, table: Table) -> Rows:
     labels = [knowledge.slots[slot].name for slot in knowledge.label_slots]
     if labels and all(table.find(name) is None for name in labels):
         table.column(labels[0])
+    advice = "Correct its header. If the label is never recorded, give it an empty column."
+    refuse(misspelt(table, labels), advice=advice)
     return read_values(knowledge, table, filled=knowledge.given_slots)
+
+
+def misspelt(table: Table, names: Iterable[str], used: Collection[str] = ()) -> list[str]:
+    """A message for each of `names` that has no column, where a spare one is called much so."""
+    taken = {folded(name) for name in (*table.reserved, *used)}
+    spare = {folded(name): name for name in table.header[:1000] if folded(name) not in taken}
+    absent = [name for name in names if table.find(name) is None]
+    return [
+        f"{table.name}: there is no column {name!r}, but there is {spare[near]!r}."
+        for name in absent[:100]
+        for near in difflib.get_close_matches(folded(name), spare, n=1, cutoff=0.75)
+    ]
 
 
 def named(knowledge: Knowledge, row: Iterable[int]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class BddOia:
 
 
 def _input_name(knowledge: Knowledge) -> str:
-    inputs = [item.name for encoder in knowledge.encoders for item in encoder.inputs]
+    inputs = [item.name for item in knowledge.declared.inputs]
     shape = (
         len(inputs),
         len(knowledge.concept_slots),

@@ -88,7 +88,7 @@ def _examples(
     knowledge: Knowledge, source: str, split: str, crops: NDArray[Any], concepts: NDArray[Any]
 ) -> Examples:
     store, rows = InMemory(torch.from_numpy(crops.copy()).flatten(0, 1)), np.arange(len(crops))
-    names = [item.name for encoder in knowledge.encoders for item in encoder.inputs]
+    names = [item.name for item in knowledge.declared.inputs]
     inputs = {name: Column(store, 2 * rows + side) for side, name in enumerate(names)}
     splits = np.full(len(rows), SPLITS.index(split), np.int8)
     return Examples(knowledge, inputs, with_labels(knowledge, concepts), splits, source, rows)

@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from longway import files
-from longway.data.examples import SPLITS, Examples, InputFormat
-from longway.data.inputs.stores import Column, Indices, InMemory
+from longway.data.examples import SPLITS, Examples
+from longway.data.inputs.files import InputFormat
+from longway.data.inputs.stores import Column, Indices, InMemory, Store
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
@@ -71,9 +72,14 @@ class ImagePool:
     def arrange(
         self, knowledge: Knowledge, items: Indices, rows: Rows, splits: NDArray[np.int8]
     ) -> Examples:
-        """Examples in which concept slot j of row i is shown by the image `items[i, j]`."""
+        """Examples in which concept slot j of row i is shown by the image `items[i, j]`.
+
+        `rows` are positions. If they end before the labels, the rules fill those in.
+        """
         require_inputs(knowledge)
-        inputs = [item for encoder in knowledge.encoders for item in encoder.inputs]
+        if rows.shape[1] < len(knowledge.slots):
+            rows = with_labels(knowledge, rows)
+        inputs = knowledge.declared.inputs
         if any(len(item.slots) > 1 for item in inputs):
             raise DataError(
                 f"{knowledge.source}: an image of {self.source} shows one concept only."
@@ -89,15 +95,20 @@ class ImagePool:
 def save_table(examples: Examples, path: files.StrPath) -> None:
     """Write examples of images as a data table, with PNG files in `images/` beside it."""
     folder = Path(path).parent
-    (folder / "images").mkdir(parents=True, exist_ok=True)
     stores: dict[int, int] = {}
     columns: dict[str, list[object]] = {}
+    pictures: dict[Path, tuple[Store, int]] = {}
     for name, column in examples.inputs.items():
         prefix = f"images/{stores.setdefault(id(column.store), len(stores))}-"
         columns[name] = [f"{prefix}{item}.png" for item in column.items.tolist()]
-        for item in np.unique(column.items):
-            pixels = column.store.take(item[None])[0].permute(1, 2, 0).squeeze(2).numpy()
-            Image.fromarray(pixels).save(folder / f"{prefix}{item}.png")
+        pictures |= {
+            folder / f"{prefix}{i}.png": (column.store, i) for i in np.unique(column.items)
+        }
+    files.keep_apart([path, *pictures], [examples.source, *examples.files])
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for file, (store, item) in pictures.items():
+        pixels = store.take(np.array([item]))[0].permute(1, 2, 0).squeeze(2).numpy()
+        Image.fromarray(pixels).save(file)
     for slot, found in zip(examples.knowledge.slots, examples.values.T.tolist(), strict=True):
         columns[slot.name] = [None if p == UNKNOWN else slot.domain.values[p] for p in found]
     columns["split"] = [SPLITS[split] for split in examples.splits]

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from longway.data.examples import InputFormat
 from longway.data.inputs import images
-from longway.data.inputs.backbones import Backbone
+from longway.data.inputs.files import Files, InputFormat
 from longway.data.inputs.paths import Locator
-from longway.data.inputs.stores import Column, InMemory, OnDemand, Spool, Store
+from longway.data.inputs.stores import Column, InMemory, Spool, Store
 from longway.errors import DataError, listing
 from longway.knowledge.variables import Input
 from longway.progress import Progress, silent
@@ -101,58 +100,33 @@ class InputReader:
             return InputFormat(kind="array", shape=_usual_shape(images.read_array, arrays))
         if self.backbone:
             chosen = InputFormat(kind="image", shape=(), backbone=self.backbone)
-            return chosen.model_copy(
-                update={"shape": _usual_shape(self._decoder(chosen), sample[:8])}
-            )
+            decode = Files(sample, chosen, self.backbone, self.device).decoder()
+            return chosen.model_copy(update={"shape": _usual_shape(decode, sample[:8])})
         return InputFormat(kind="image", shape=images.common_shape(sample, self.image_size))
-
-    def _decoder(self, chosen: InputFormat) -> Callable[[str], NDArray[Any]]:
-        if chosen.backbone:
-            name = self.backbone or chosen.backbone
-            return Backbone(name, download=bool(self.backbone), device=self.device).features
-
-        def decode(path: str) -> NDArray[Any]:
-            if chosen.kind == "array" or (
-                chosen.kind == "tensor" and path.lower().endswith(".npy")
-            ):
-                return images.read_array(path)
-            if len(chosen.shape) != 3:
-                raise DataError(
-                    f"is not a .npy file, which inputs of the shape {chosen.shape} need."
-                )
-            return images.pixels(images.open_image(path), chosen.shape)
-
-        return decode
 
     def _load(
         self, paths: Sequence[str], chosen: InputFormat, causes: dict[int, DataError]
     ) -> Store:
-        decode = self._decoder(chosen)
-        arrays = (
-            chosen.kind == "array" or bool(chosen.backbone) or paths[0].lower().endswith(".npy")
-        )
-        lazy = chosen.kind == "array" and math.prod(chosen.shape) > _SPOOLED_VALUES
-        spool = Spool(chosen.shape, np.float32 if arrays else np.uint8)
+        """Decode every file, adding the bad ones to `causes`. Large arrays are not copied."""
+        source = Files(paths, chosen, self.backbone, self.device)
+        large = chosen.kind == "array" and math.prod(chosen.shape) > _SPOOLED_VALUES
+        spool = None if large else Spool(source)
+        decode = source.decoder()
         for index, path in enumerate(paths):
             self.progress("reading inputs", index + 1, len(paths))
             if index in causes:
                 continue
             try:
                 item = decode(path)
-                if item.shape != chosen.shape:
-                    raise DataError(
-                        f"has the shape {item.shape}, not {chosen.shape} as the others."
-                    )
             except DataError as error:
                 causes[index] = error
-            else:
-                if not lazy:
-                    spool.put(index, item)
-        if lazy:
-            return OnDemand(
-                lambda items: torch.from_numpy(np.stack([decode(paths[i]) for i in items]))
-            )
-        return spool
+                continue
+            if item.shape != chosen.shape:
+                cause = f"has the shape {item.shape}, not {chosen.shape} as the others."
+                causes[index] = DataError(cause)
+            elif spool:
+                spool.put(index, item)
+        return spool or source
 
 
 def _usual_shape(read: Callable[[str], NDArray[Any]], paths: Sequence[str]) -> tuple[int, ...]:

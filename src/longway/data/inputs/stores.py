@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import mmap
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from longway.data.inputs.files import Files
 from longway.errors import DataError
 
 Indices = NDArray[np.int64]
@@ -42,27 +45,35 @@ class OnDemand:
 
 
 class Spool:
-    """Decoded items of one shape in a temporary file, so that each is decoded only once."""
+    """The items of `source`, decoded once and kept in a temporary file.
 
-    def __init__(self, shape: Sequence[int], dtype: type[np.generic]) -> None:
-        self._shape, self._dtype = tuple(shape), dtype
-        self._size = np.empty(shape, dtype).nbytes
+    A forked process shares the file. A pickled copy cannot, and so it becomes `source` itself.
+    """
+
+    def __init__(self, source: Files) -> None:
+        self._source = source
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self._source,)
+
     def put(self, index: int, item: NDArray[Any]) -> None:
+        content = item.astype(self._source.dtype).tobytes()
         try:
-            self._file.seek(index * self._size)
-            self._file.write(item.astype(self._dtype).tobytes())
+            self._file.seek(index * len(content))
+            while content:  # a disk that fills takes a part, and raises only at the next write
+                content = content[self._file.write(content) :]
         except OSError as error:
             cause = f"decoded inputs cannot be kept here: {error.strerror}. Set TMPDIR."
             raise DataError(f"{tempfile.gettempdir()}: {cause}") from None
 
     def take(self, indices: Indices) -> Tensor:
-        items = np.empty((len(indices), *self._shape), self._dtype)
-        for item, index in zip(items, indices.tolist(), strict=True):
-            self._file.seek(index * self._size)
-            self._file.readinto(item.data)
+        items = np.empty((len(indices), *self._source.format.shape), self._source.dtype)
+        # Through a map, since a DataLoader's workers would move each other's file position.
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            for item, index in zip(items, indices.tolist(), strict=True):
+                item.data.cast("B")[:] = content[index * item.nbytes : (index + 1) * item.nbytes]
         return torch.from_numpy(items)
 
 

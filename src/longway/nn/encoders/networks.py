@@ -19,6 +19,7 @@ def is_image(shape: Shape) -> bool:
 def mlp(
     inputs: int, outputs: int, hidden: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU
 ) -> nn.Sequential:
+    """Linear layers of the `hidden` widths, with no normalisation."""
     layers: list[nn.Module] = []
     for width in hidden:
         layers += [nn.Linear(inputs, width), activation()]

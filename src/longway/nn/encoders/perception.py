@@ -11,18 +11,15 @@ from torch import Tensor, nn
 from longway.errors import DataError, TaskError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.extractors import Architecture, encoders_of
-from longway.knowledge.variables import Domain, Encoder
+from longway.knowledge.variables import Encoder
 from longway.nn.encoders.augmentation import augment
 from longway.nn.encoders.networks import Shape, default_encoder
 from longway.nn.reasoning import codec
+from longway.nn.reasoning.concepts import logit_width, split_log_probabilities, split_logits
 
 Factory = Callable[[Shape, int], nn.Module]
 """Builds a network from the shape of one input and the number of outputs."""
 Encoders = nn.Module | Factory | Mapping[str, nn.Module | Factory] | None
-
-
-def logit_widths(domains: Sequence[Domain]) -> list[int]:
-    return [1 if domain.kind == "bool" else len(domain) for domain in domains]
 
 
 def require_inputs(knowledge: Knowledge) -> None:
@@ -66,17 +63,17 @@ class Perception(nn.Module):
         require_inputs(knowledge)
         self.knowledge, self.style, self.augmented = knowledge, style, augmented
         self.encoders = encoders_of(knowledge, extractor)
-        shown_by = {s: i.name for e in knowledge.encoders for i in e.inputs for s in i.slots}
+        shown_by = {s: i.name for i in knowledge.declared.inputs for s in i.slots}
         self.feeds = [
             [list(dict.fromkeys(shown_by[slot] for slot in item.slots)) for item in encoder.inputs]
             for encoder in self.encoders
         ]
         """For each input of each encoder, the keys of the batch that make it up."""
-        self.widths = [logit_widths(encoder.domains) for encoder in self.encoders]
+        self.widths = [[logit_width(d) for d in encoder.domains] for encoder in self.encoders]
         self.shapes = [self._shape(feeds, shapes) if shapes else None for feeds in self.feeds]
         self.networks = nn.ModuleList(self._networks(encoders))
         slots = [slot for e in self.encoders for item in e.inputs for slot in item.slots]
-        widths = logit_widths([knowledge.slots[slot].domain for slot in slots])
+        widths = [logit_width(knowledge.slots[slot].domain) for slot in slots]
         owners = torch.tensor(slots).repeat_interleave(torch.tensor(widths))
         self.register_buffer("order", owners.argsort(stable=True), persistent=False)
 
@@ -129,8 +126,16 @@ class Perception(nn.Module):
             if missing := [key for feed in feeds for key in feed if key not in batch]:
                 raise DataError(f"the batch has no input {missing[0]!r}. It has {list(batch)}.")
             stack = torch.cat([torch.cat([batch[key] for key in feed], -1) for feed in feeds])
-            stacks.append(stack / 255 if stack.dtype == torch.uint8 else stack)
+            if stack.dtype == torch.uint8:
+                stack = stack.to(self.precision) / 255
+            stacks.append(stack)
         return stacks
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The floating-point type of the weights."""
+        dtypes = (p.dtype for p in self.parameters() if p.is_floating_point())
+        return next(dtypes, torch.get_default_dtype())
 
     def encode(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder."""
@@ -154,11 +159,12 @@ class Perception(nn.Module):
             for output, encoder, widths in zip(outputs, self.encoders, self.widths, strict=True)
             for part in per_input(encoder, output[:, : sum(widths)])
         ]
-        flat = torch.cat(parts, 1).index_select(1, self.order)
-        shapes = [torch.Size(codec.logit_shape(v)) for v in self.knowledge.concepts.values()]
-        pieces = flat.split([shape.numel() for shape in shapes], 1)
-        named = zip(self.knowledge.concepts, pieces, shapes, strict=True)
-        return {name: piece.reshape(len(flat), *shape) for name, piece, shape in named}
+        return split_logits(self.knowledge, torch.cat(parts, 1).index_select(1, self.order))
+
+    def log_probabilities(self, index: int, outputs: Tensor) -> list[Tensor]:
+        """From one encoder's outputs, each concept that it predicts: `(inputs, n_values)`."""
+        runs = [(domain, 1) for domain in self.encoders[index].domains]
+        return split_log_probabilities(runs, outputs[:, : sum(self.widths[index])])
 
     def forward(self, batch: codec.Tensors) -> dict[str, Tensor]:
         return self.assemble([self.encode(i, x) for i, x in enumerate(self.gather(batch))])

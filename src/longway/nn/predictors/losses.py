@@ -10,9 +10,9 @@ from torch import Tensor
 
 from longway.errors import DataError
 from longway.knowledge import Knowledge
-from longway.knowledge.variables import Variable
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -26,12 +26,6 @@ def reduced(losses: Tensor, reduction: Reduction) -> Tensor:
     return losses.sum() / (max(1, losses.numel()) if reduction == "mean" else 1)
 
 
-def picked(log_probs: Tensor, found: Tensor) -> Tensor:
-    """The log-probability at each position of `found`, and 0 where that is -1."""
-    log_probs = log_probs.reshape(*found.shape, log_probs.shape[-1])
-    return log_probs.gather(-1, found.clamp(min=0)[..., None])[..., 0].masked_fill(found < 0, 0)
-
-
 def concept_loss(
     knowledge: Knowledge, logits: Tensors, concepts: Tensors, *, mask: Tensors | None = None
 ) -> Tensor:
@@ -40,22 +34,22 @@ def concept_loss(
     `concepts` holds values, as label tensors do. A concept may be left out, or masked by row.
     """
     codec.check_names(concepts, knowledge.concepts, "concept")
-    batch = codec.batch_shape(knowledge.concepts, logits)
-    like = logits[next(iter(knowledge.concepts))]
+    predicted = ConceptDistribution.of(knowledge, logits)
+    like = predicted[next(iter(knowledge.concepts))]
     total = like.reshape(-1)[:0].sum()  # a zero that backward() accepts
     count = torch.zeros_like(total, dtype=torch.long)
     for name, values in concepts.items():
         variable = knowledge.concepts[name]
-        found = codec.positions(variable, values, batch, like, (mask or {}).get(name))
-        total = total - picked(codec.log_probabilities(variable, logits[name]), found).sum()
+        found = codec.positions(
+            variable, values, predicted.batch_shape, like, (mask or {}).get(name)
+        )
+        total = total - codec.picked(predicted.log_marginal(name), found).sum()
         count = count + (found >= 0).sum()
     return total / count.clamp(min=1)
 
 
-def mean_log_probabilities(variable: Variable, logits: Tensor) -> Tensor:
-    """The log of the batch's mean distribution: `(elements, n_values)`."""
-    log_probs = codec.log_probabilities(variable, logits)
-    log_probs = log_probs.reshape(-1, len(variable.slots), len(variable.domain))
+def batch_mean(log_probs: Tensor) -> Tensor:
+    """The log of the mean distribution over the first axis."""
     return log_probs.clamp(min=-1e30).logsumexp(0) - math.log(max(1, len(log_probs)))
 
 
@@ -73,12 +67,11 @@ def entropy_loss(knowledge: Knowledge, logits: Tensors, *, target: Tensors | Non
     `target` gives a concept's positive frequencies, with the shape `(*array_shape, n_values)`.
     """
     codec.check_names(target or {}, knowledge.concepts, "concept")
+    predicted = ConceptDistribution.of(knowledge, logits)
     terms = []
     for name, variable in knowledge.concepts.items():
-        wanted = (
-            target[name].reshape(-1, len(variable.domain)).log()
-            if target and name in target
-            else None
-        )
-        terms.append(divergence(mean_log_probabilities(variable, logits[name]), wanted))
+        size = len(variable.domain)
+        mean = batch_mean(predicted.log_marginal(name).reshape(-1, len(variable.slots), size))
+        wanted = target[name].reshape(-1, size).log() if target and name in target else None
+        terms.append(divergence(mean, wanted))
     return torch.cat(terms).mean()

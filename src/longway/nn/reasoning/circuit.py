@@ -39,6 +39,13 @@ def segment_logsumexp(scores: Tensor, segments: Tensor, size: int) -> Tensor:
     return dead.to(scores.dtype).index_add(0, segments, shifted).log() + peak
 
 
+def with_gumbel(scores: Tensor, generator: torch.Generator | None) -> Tensor:
+    """The Gumbel-max trick: the argmax of the result is a sample from softmax(scores)."""
+    device = generator.device if generator else scores.device
+    noise = torch.empty_like(scores, device=device).exponential_(generator=generator)
+    return scores - noise.to(scores.device).log()
+
+
 class Circuit(nn.Module):
     """Queries over the paths of a diagram. Potentials have the shape `(batch, columns)`."""
 
@@ -137,9 +144,7 @@ class Circuit(nn.Module):
         for level, (sources, targets, scores) in enumerate(layers):
             scores = scores + up[level + 1][targets]
             if sample:
-                device = generator.device if generator else scores.device
-                noise = torch.empty_like(scores, device=device).exponential_(generator=generator)
-                scores = scores - noise.to(scores.device).log()
+                scores = with_gumbel(scores, generator)
             scores = scores.clamp(min=torch.finfo(scores.dtype).min)
             edge = scores.masked_fill(sources[:, None] != node, -math.inf).argmax(0)
             node, chosen[self.variables[level]] = targets[edge], positions[level][edge]

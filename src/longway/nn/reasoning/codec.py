@@ -1,84 +1,45 @@
-"""Between the tensors that users pass for a variable, and positions or log-probabilities."""
+"""Between the tensors that hold a variable's values, and their positions in its domain."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from longway.errors import DataError, suggest
+from longway.knowledge import Knowledge
 from longway.knowledge.variables import Variable
 
 Tensors = Mapping[str, Tensor]
 Batch = dict[str, Tensor]
-"""Inputs and variables by name. `known(name)` marks the rows in which a variable has a value."""
+"""Inputs and variables by name. `NAME_known` marks the rows in which a variable has a value."""
 
 
-def known(name: str) -> str:
-    """The key of a variable's mask in a batch."""
-    return f"{name}_known"
+def companion(knowledge: Knowledge, name: str, kind: Literal["known", "confidence"]) -> str:
+    """The key of a variable's mask or confidence: `NAME_known`, or if taken, `NAME:known`."""
+    key = f"{name}_{kind}"
+    return f"{name}:{kind}" if key in knowledge.declared.names else key
 
 
-def observed(batch: Tensors, variables: Collection[str]) -> tuple[Batch, Batch]:
-    """Those of `variables` that are in `batch`, and their masks."""
-    values = {name: batch[name] for name in variables if name in batch}
-    return values, {name: batch[known(name)] for name in values if known(name) in batch}
+def observed(knowledge: Knowledge, batch: Tensors, names: Collection[str]) -> tuple[Batch, Batch]:
+    """The variables of `names` that are in `batch`, and their masks."""
+    values = {name: batch[name] for name in names if name in batch}
+    keys = {name: companion(knowledge, name, "known") for name in values}
+    return values, {name: batch[key] for name, key in keys.items() if key in batch}
 
 
-def check_names(given: Collection[str], allowed: Collection[str], role: str) -> None:
-    for name in given:
+def on_device(batch: Mapping[str, object], device: str | torch.device) -> Batch:
+    """The tensors of `batch`, on `device`."""
+    return {key: value.to(device) for key, value in batch.items() if isinstance(value, Tensor)}
+
+
+def check_names(names: Collection[str], allowed: Collection[str], role: str) -> None:
+    for name in names:
         if name not in allowed:
             raise DataError(f"{name!r} is not a {role} of the task. {suggest(name, allowed)}")
-
-
-def logit_shape(variable: Variable) -> tuple[int, ...]:
-    """The shape of one example's logits. A boolean takes one logit."""
-    return (
-        variable.shape
-        if variable.domain.kind == "bool"
-        else (*variable.shape, len(variable.domain))
-    )
-
-
-def batch_shape(concepts: Mapping[str, Variable], logits: Tensors) -> tuple[int, ...]:
-    """The batch shape that all of `logits` share."""
-    shapes = {}
-    for name, variable in concepts.items():
-        if name not in logits:
-            raise DataError(f"there are no logits for the concept {name!r}.")
-        if not isinstance(logits[name], Tensor) or not logits[name].is_floating_point():
-            raise DataError(f"the logits for {name!r} must be a floating-point tensor.")
-        shape, tail = tuple(logits[name].shape), logit_shape(variable)
-        if len(shape) < len(tail) or shape[len(shape) - len(tail) :] != tail:
-            wanted = ", ".join(["*batch", *map(str, tail)])
-            raise DataError(f"the logits for {name!r} have the shape {shape}, not ({wanted}).")
-        shapes[name] = shape[: len(shape) - len(tail)]
-    first, *others = shapes
-    for name in others:
-        if shapes[name] != shapes[first]:
-            raise DataError(
-                f"batch shapes must be equal, but {first!r} has {shapes[first]} and {name!r} has "
-                f"{shapes[name]}. A boolean concept takes one logit, with no axis of its own."
-            )
-    return shapes[first]
-
-
-def log_probabilities(variable: Variable, logits: Tensor) -> Tensor:
-    """Log-probabilities of shape `(..., n_values)`, in at least float32."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    if variable.domain.kind == "bool":
-        return functional.logsigmoid(torch.stack([-logits, logits], dim=-1))
-    return logits.log_softmax(dim=-1)
-
-
-def runs(concepts: Iterable[Variable]) -> list[tuple[Variable, int]]:
-    """Neighbouring concepts with equal domains: the first of them, and their elements in all."""
-    groups = [list(group) for _, group in itertools.groupby(concepts, lambda v: v.domain)]
-    return [(group[0], sum(len(v.slots) for v in group)) for group in groups]
 
 
 def mask_for(variable: Variable, mask: Tensor, batch: tuple[int, ...], like: Tensor) -> Tensor:
@@ -148,3 +109,9 @@ def indicator(variable: Variable, found: Tensor, like: Tensor) -> Tensor:
     found = found[..., None]
     excluded = (found != torch.arange(len(variable.domain), device=found.device)) & (found >= 0)
     return like.new_zeros(excluded.shape).masked_fill(excluded, -math.inf).flatten(1)
+
+
+def picked(log_probs: Tensor, found: Tensor) -> Tensor:
+    """The log-probability at each position of `found`, and 0 where that is -1."""
+    log_probs = log_probs.reshape(*found.shape, log_probs.shape[-1])
+    return log_probs.gather(-1, found.clamp(min=0)[..., None])[..., 0].masked_fill(found < 0, 0)

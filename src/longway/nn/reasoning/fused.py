@@ -14,6 +14,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn.reasoning.circuit import offsets
+from longway.nn.reasoning.concepts import logit_width
 
 _LARGEST_DIVISOR = 10**20
 """The kernel's bound on underflow counts on this."""
@@ -26,10 +27,11 @@ class Fused:
 
     def __init__(self, knowledge: Knowledge, layers: Sequence[Layer]) -> None:
         concepts = [knowledge.slots[slot].domain for slot in knowledge.concept_slots]
-        outputs = [1 if domain.kind == "bool" else len(domain) for domain in concepts]
+        outputs = [logit_width(domain) for domain in concepts]
         columns = offsets(outputs)
         rows, edges = [], []
-        value, edge, above, node = 0, 0, 0, 1
+        value = edge = 0  # the first of this layer's
+        above, node = 0, 1  # the first of its source nodes, and of its target nodes
         for layer in layers:
             slot, known = layer.variable, len(knowledge.slots[layer.variable].domain)
             size, positions = known + (UNKNOWN in layer.positions), np.array(layer.positions)
@@ -40,7 +42,9 @@ class Fused:
             positions[positions == UNKNOWN] = known
             local = np.array([layer.sources, layer.targets, positions]).T
             edges.append(local + np.array([above, node, value]))
-            value, edge, above, node = value + size, edge + len(positions), node, node + layer.width
+            value += size
+            edge += len(positions)
+            above, node = node, node + layer.width
         self._layers = np.array([*rows, [0, 0, value, edge, node]], np.int64)
         self._edges = np.ascontiguousarray(np.concatenate(edges), np.uint32)
         divisors = [divisor for layer in layers for divisor in layer.divisors]
@@ -51,14 +55,14 @@ class Fused:
         """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
         if not (_ordinary(logits) and self._usable):
             return plain(logits)
-        from longway.nn.reasoning.kernel import sweep  # importing Numba takes half a second
+        from longway.nn.reasoning.kernel import evaluate  # importing Numba takes half a second
 
-        given = logits.detach().contiguous().numpy()
+        array = logits.detach().contiguous().numpy()
         wanted = logits.requires_grad and torch.is_grad_enabled()
-        totals = np.empty(len(given), given.dtype)
-        gradient = np.empty_like(given) if wanted else None
+        totals = np.empty(len(array), array.dtype)
+        gradient = np.empty_like(array) if wanted else None
         seen = evidence.contiguous().numpy()
-        if not sweep(self._layers, self._edges, self._factors, given, seen, totals, gradient):
+        if not evaluate(self._layers, self._edges, self._factors, array, seen, totals, gradient):
             return plain(logits)
         result: Tensor = (
             _Known.apply(logits, totals, gradient, plain) if wanted else torch.from_numpy(totals)

@@ -155,7 +155,7 @@ def _ascend(
                 gradient[i, column] = share[v, i] - p[v, i] * (down[-1, i] > 0)
 
 
-def sweep(
+def evaluate(
     layers: Integers,
     edges: Integers,
     factors: Floats,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,7 +12,9 @@ from torch import Tensor
 from longway.errors import LimitError
 from longway.knowledge.variables import Variable
 from longway.nn.reasoning import codec
+from longway.nn.reasoning.circuit import with_gumbel
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution, mixed, split_log_probabilities
 
 if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner, TaskCircuit
@@ -22,7 +24,7 @@ _CHUNK_CELLS = 2**24
 
 
 class LabelDistribution:
-    """Labels given one batch of logits.
+    """p(y|x) for one batch of concepts, which may be a mixture.
 
     Labels are passed and returned by name, with the shape `(*batch, *array_shape)`. They hold the
     values of an integer domain and the positions of a named one. A label that is left out, or whose
@@ -31,16 +33,12 @@ class LabelDistribution:
 
     def __init__(self, reasoner: Reasoner, logits: Tensors, given: Tensors) -> None:
         self._reasoner = reasoner
-        self.batch_shape = codec.batch_shape(reasoner.concepts, logits)
+        self._concepts = ConceptDistribution.of(reasoner.knowledge, logits)
+        self.batch_shape = self._concepts.batch_shape
         self._rows = math.prod(self.batch_shape)
-        parts = [
-            logits[name].reshape(self._rows, math.prod(codec.logit_shape(variable)))
-            for name, variable in reasoner.concepts.items()
-        ]
-        flat = torch.cat(parts, 1)
-        self._logits = flat.to(torch.promote_types(flat.dtype, torch.float32))
+        self._logits = self._concepts.flat()
         self._given = [
-            codec.positions(variable, given[name], self.batch_shape, flat)
+            codec.positions(variable, given[name], self.batch_shape, self._logits)
             for name, variable in reasoner.given.items()
         ]
 
@@ -54,17 +52,14 @@ class LabelDistribution:
             else like.new_full((self._rows, len(v.slots)), -1, dtype=torch.long)
             for name, v in self._reasoner.labels.items()
         ]
-        if len(found) == 1:
-            return found[0]
-        return torch.cat(found or [like.new_zeros(self._rows, 0, dtype=torch.long)], 1)
+        found = found or [like.new_zeros(self._rows, 0, dtype=torch.long)]
+        return self._concepts.repeat(found[0] if len(found) == 1 else torch.cat(found, 1))
 
     def _potentials(self, logits: Tensor, evidence: Tensor, *, partial: bool = False) -> Tensor:
         """With `partial`, the position just past a label's values stands for 'unknown'."""
-        reasoner, columns, unknown = self._reasoner, [], []
-        shapes = [(n, *codec.logit_shape(v)[len(v.shape) :]) for v, n in reasoner.runs]
-        pieces = logits.split([math.prod(shape) for shape in shapes], 1)
-        for (variable, _), piece, shape in zip(reasoner.runs, pieces, shapes, strict=True):
-            columns.append(codec.log_probabilities(variable, piece.unflatten(1, shape)).flatten(1))
+        reasoner = self._reasoner
+        columns = split_log_probabilities(reasoner.runs, logits)
+        unknown = []
         start = 0
         for variable in (*reasoner.given.values(), *reasoner.labels.values()):
             found = evidence[:, start : start + len(variable.slots)]
@@ -75,7 +70,7 @@ class LabelDistribution:
         return torch.cat(columns + unknown, 1)
 
     def potentials(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
-        """What a circuit of the reasoner takes: `(rows, columns)`."""
+        """What a circuit of the reasoner takes: `(rows, columns)`, for each component in turn."""
         return self._potentials(self._logits, self._evidence(labels, mask))
 
     def _total(self, circuit: TaskCircuit, evidence: Tensor, *, partial: bool = False) -> Tensor:
@@ -83,7 +78,7 @@ class LabelDistribution:
             total: Tensor = circuit(self._potentials(logits, evidence, partial=partial))
             return total
 
-        total = circuit.fused(self._logits, evidence, plain)
+        total = self._concepts.mix(circuit.fused(self._logits, evidence, plain))
         return total if len(self.batch_shape) == 1 else total.reshape(self.batch_shape)
 
     def log_prob(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
@@ -117,6 +112,7 @@ class LabelDistribution:
         Each has the shape `(*batch, *array_shape, n_values)`, booleans too.
         """
         columns, total = self._reasoner.likelihood.log_marginals(self.potentials(labels, mask))
+        columns, total = self._concepts.mix(columns), self._concepts.mix(total)
         columns = columns - total.masked_fill(total == -math.inf, 0)[:, None]
         starts = self._reasoner.starts
         return {
@@ -140,13 +136,31 @@ class LabelDistribution:
         }
 
     def best(self) -> dict[str, Tensor]:
-        """The most likely valid concepts, and a label that they admit, in one dict."""
-        return self._by_name(self._reasoner.models.path(self.potentials()), self._variables())
+        """The most likely valid concepts, and a label that they admit, in one dict.
+
+        Of a mixture, it gives the most likely pair of a component and its concepts.
+        """
+        potentials = self.potentials()
+        paths = self._reasoner.models.path(potentials)
+        if self._concepts.log_weights is not None:
+            columns = paths + paths.new_tensor(self._reasoner.starts[:-1])
+            paths = self._of_best_component(paths, potentials.gather(1, columns).sum(1))
+        return self._by_name(paths, self._variables())
 
     def sample(self, *, generator: torch.Generator | None = None) -> dict[str, Tensor]:
         """Concepts and labels drawn for each row, given that the concepts are valid."""
-        drawn = self._reasoner.likelihood.path(self.potentials(), sample=True, generator=generator)
-        return self._by_name(drawn, self._variables())
+        circuit, potentials = self._reasoner.likelihood, self.potentials().detach()
+        paths = circuit.path(potentials, sample=True, generator=generator)
+        if self._concepts.log_weights is not None:
+            paths = self._of_best_component(paths, with_gumbel(circuit(potentials), generator))
+        return self._by_name(paths, self._variables())
+
+    def _of_best_component(self, paths: Tensor, scores: Tensor) -> Tensor:
+        """For each row, the path of the component whose score plus log weight is highest."""
+        weights = self._concepts.log_weights
+        assert weights is not None
+        best = (scores.reshape(weights.shape) + weights).argmax(0)
+        return paths[best * self._rows + torch.arange(self._rows, device=best.device)]
 
     @property
     def mode(self) -> dict[str, Tensor]:
@@ -161,24 +175,33 @@ class LabelDistribution:
                 "there are too many combinations of labels to find the most likely one exactly. "
                 "best() gives the label of the most likely concepts."
             )
-        first = reasoner.knowledge.label_slots[0]
         options = torch.full((choices.count, len(reasoner.knowledge.slots)), -1)
         options[:, list(choices.variables)] = torch.from_numpy(choices.rows()).long()
         options = options.to(self._logits.device)
-        evidence = options[:, first:].split([len(v.slots) for v in reasoner.labels.values()], 1)
-        pairs = zip(reasoner.labels.values(), evidence, strict=True)
-        tails = torch.cat([codec.indicator(v, e, self._logits) for v, e in pairs], 1)
-        start, stop = reasoner.starts[widest : widest + 2]
-        winners = []
-        heads = self.potentials().detach()[:, : reasoner.starts[first]]
-        for head in heads.split(1 + _CHUNK_CELLS // (edges * len(tails))):
+        winner = torch.cat([scores.argmax(1) for scores in self._joint_scores(options, widest)])
+        size = len(reasoner.knowledge.slots[widest].domain)
+        found = options[winner // size]
+        found[:, widest] = winner % size
+        return self._by_name(found, reasoner.labels.values())
+
+    def _joint_scores(self, options: Tensor, slot: int) -> Iterator[Tensor]:
+        """log p(each option, each value of `slot`): `(rows, options * values)`, in chunks."""
+        reasoner, weights = self._reasoner, self._concepts.log_weights
+        labels = [
+            codec.indicator(v, options[:, v.slots.start : v.slots.stop], self._logits)
+            for v in reasoner.labels.values()
+        ]
+        tails = torch.cat(labels, 1)
+        heads = self.potentials().detach()[:, : -tails.shape[1]]
+        heads = heads.unflatten(0, (len(self._concepts.components), self._rows))
+        start, stop = reasoner.starts[slot : slot + 2]
+        size = 1 + _CHUNK_CELLS // (sum(reasoner.likelihood.sizes) * len(tails) * len(heads))
+        for first in range(0, max(1, self._rows), size):
+            head = heads[:, first : first + size].flatten(0, 1)
             both = [head.repeat_interleave(len(tails), 0), tails.repeat(len(head), 1)]
             scores = reasoner.likelihood.log_marginals(torch.cat(both, 1))[0][:, start:stop]
-            winners.append(scores.reshape(len(head), len(tails) * (stop - start)).argmax(1))
-        winner = torch.cat(winners)
-        found = options[winner // (stop - start)]
-        found[:, widest] = winner % (stop - start)
-        return self._by_name(found, reasoner.labels.values())
+            scores = scores.reshape(len(head), len(tails) * (stop - start))
+            yield scores if weights is None else mixed(scores, weights[:, first : first + size])
 
     def _variables(self) -> list[Variable]:
         return [*self._reasoner.concepts.values(), *self._reasoner.labels.values()]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from torch import nn
@@ -32,20 +33,20 @@ class Reasoner(nn.Module):
     labels that c admits. Vectors that admit none lose their mass, unless `renormalise` is set.
 
     Logits have the shape `(*batch, *array_shape, n_values)`. A boolean concept takes one logit:
-    `(*batch, *array_shape)`.
+    `(*batch, *array_shape)`. A `ConceptDistribution` may stand for them, a mixture too.
     """
 
     def __init__(self, knowledge: Knowledge, *, renormalise: bool = False) -> None:
         super().__init__()
         self.knowledge, self.renormalise = knowledge, renormalise
-        self.concepts, self.given, self.labels = (
-            knowledge.concepts,
-            knowledge.given,
-            knowledge.labels,
-        )
+        self.concepts = knowledge.concepts
+        self.given = knowledge.given
+        self.labels = knowledge.labels
         self.starts = offsets([len(slot.domain) for slot in knowledge.slots])
         self.deterministic = knowledge.deterministic
-        self.runs = codec.runs(self.concepts.values())
+        domains = (knowledge.slots[slot].domain for slot in knowledge.concept_slots)
+        self.runs = [(domain, len(list(run))) for domain, run in itertools.groupby(domains)]
+        """Neighbouring concepts with one domain are normalised together, in one operation."""
         self.models = TaskCircuit(self, unweighted(knowledge.diagram))
         self._weighted: TaskCircuit | None = None
         self._too_large = ""
@@ -90,10 +91,10 @@ class Reasoner(nn.Module):
         self, logits: codec.Tensors, given: codec.Tensors | None = None
     ) -> LabelDistribution:
         """`logits` by concept, and the `[given]` values, in `given` or among `logits`."""
-        context = {name: logits[name] for name in self.given if name in logits}
-        codec.check_names(
-            [name for name in logits if name not in context], self.concepts, "concept"
-        )
+        context = {}
+        if isinstance(logits, Mapping):  # `ConceptDistribution` refuses anything else
+            context = {name: logits[name] for name in self.given if name in logits}
+            codec.check_names([n for n in logits if n not in context], self.concepts, "concept")
         codec.check_names(given or {}, self.given, "given variable")
         context.update(given or {})
         for name in self.given:

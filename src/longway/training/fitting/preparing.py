@@ -1,81 +1,76 @@
 """From the user's data to the rows that training uses."""
 
-from __future__ import annotations
+from dataclasses import dataclass
 
-import hashlib
-
-import numpy as np
-
-from longway.data.examples import Examples, InputFormat
+from longway.data.examples import Examples
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
-from longway.nn.encoders.perception import Encoders
 from longway.settings import Settings
-from longway.shortcuts.problem.support import Support
+from longway.shortcuts import Support
 from longway.tables.consistency import sift
 from longway.tables.opening import TableLike, open_table
-from longway.training.runs.record import Record
 
 _ADVICE = "pass --contradictions drop to leave them out, or --contradictions noise to model them"
 
 
-def prepare(examples: Examples, settings: Settings) -> tuple[Examples, list[str]]:
-    """The rows and annotations that the settings keep, and warnings about the others."""
-    training, knowledge = examples.splits == 0, examples.knowledge
-    if not training.any():
+@dataclass(frozen=True)
+class Lesson:
+    """One task, ready to be trained on."""
+
+    examples: Examples
+    support: Support | None
+    warnings: list[str]
+    """About rows or labels that are left out."""
+    task: str | None = None
+    """Its name, in a stream."""
+
+
+def prepare(examples: Examples, settings: Settings, support: TableLike | None = None) -> Lesson:
+    """The rows and annotations that the settings keep."""
+    knowledge = examples.knowledge
+    if not (examples.splits == 0).any():
         raise DataError(f"{examples.source}: no row has the split 'train'.")
-    strict = settings.contradictions == "refuse"
-    allowed, messages = sift(
-        knowledge, examples.values, examples.source, examples.lines.tolist(), strict, _ADVICE
-    )
-    warnings = []
-    if wrong := int((training & ~allowed).sum()):
-        if wrong == training.sum():
-            raise DataError(f"every training row contradicts the rules. {messages[0]}")
-        fate = (
-            "were left out" if settings.contradictions == "drop" else "are modelled as label noise"
-        )
-        warnings.append(
-            f"{wrong:,} training row(s) contradict the rules, and {fate}. {messages[0]}"
-        )
-        examples = (
-            examples.rows(allowed | ~training) if settings.contradictions == "drop" else examples
-        )
-    rate = settings.supervision if settings.concept_weight else 0
-    examples = examples.keep_annotations(settings.supervise, rate=rate, seed=settings.seed)
-    if knowledge.labels and (examples.split("train").values == UNKNOWN).all():
+    examples, contradictions = _sifted(examples, settings)
+    examples = with_annotations_used(examples, settings)
+    unknown = examples.split("train").values == UNKNOWN
+    if knowledge.labels and unknown.all():
         raise DataError(f"{examples.source}: no training row has a label or an annotation.")
-    return examples, warnings
+    unlabelled = [
+        f"{examples.source}: no training row has the label {name!r}, so it taught nothing."
+        for name, label in knowledge.labels.items()
+        if unknown[:, label.slots].all()
+    ]
+    warnings = [*examples.warnings, *contradictions, *unlabelled]
+    return Lesson(examples, read_support(knowledge, support, settings), warnings)
 
 
-def new_record(
-    examples: Examples,
-    settings: Settings,
-    encoders: Encoders,
-    support: Support | None,
-    extra: bytes = b"",
-) -> Record:
-    """`extra` is anything else that a resumed run must have in common with this one."""
-    formats = {
-        name: examples.formats.get(name) or InputFormat(kind="tensor", shape=shape)
-        for name, shape in examples.shapes.items()
-    }
-    fingerprint = examples.fingerprint()
-    if support is not None or extra:
-        rows = np.zeros(0) if support is None or support.rows is None else support.rows
-        fingerprint += f"+{hashlib.sha256(rows.tobytes() + extra).hexdigest()[:16]}"
-    described = None
-    if encoders is not None:
-        named = encoders if hasattr(encoders, "__qualname__") else type(encoders)
-        described = f"{named.__module__}:{named.__qualname__}"
-    return Record(
-        settings=settings.model_dump(mode="json"),
-        inputs=formats,
-        encoder=described,
-        data=examples.source,
-        fingerprint=fingerprint,
+def _sifted(examples: Examples, settings: Settings) -> tuple[Examples, list[str]]:
+    """Refuse, drop or keep the training rows that contradict the rules, with a warning."""
+    strict = settings.contradictions == "refuse"
+    lines = examples.lines.tolist()
+    allowed, messages = sift(
+        examples.knowledge, examples.values, examples.source, lines, strict, _ADVICE
     )
+    training = examples.splits == 0
+    wrong = training & ~allowed
+    if not wrong.any():
+        return examples, []
+    if wrong.sum() == training.sum():
+        raise DataError(f"every training row contradicts the rules. {messages[0]}")
+    if settings.contradictions == "drop":
+        examples, fate = examples.rows(~wrong), "were left out"
+    elif settings.method == "ltn":  # a stored run may have this pair, which a new run may not
+        fate = "were trained on as they are: ltn does not model label noise"
+    else:
+        fate = "are modelled as label noise"
+    count = f"{wrong.sum():,} training row(s)"
+    return examples, [f"{count} contradict the rules, and {fate}. {messages[0]}"]
+
+
+def with_annotations_used(examples: Examples, settings: Settings) -> Examples:
+    rate = settings.supervision if settings.concept_weight else 0
+    return examples.keep_annotations(settings.supervise, rate=rate, seed=settings.seed)
 
 
 def read_support(
@@ -84,6 +79,5 @@ def read_support(
     if support is None:
         return None
     table = open_table(knowledge, support, "the support")
-    return Support.read(
-        knowledge, table, "refuse" if settings.contradictions == "refuse" else "drop"
-    )
+    strict = settings.contradictions == "refuse"
+    return Support.read(knowledge, table, "refuse" if strict else "drop")

@@ -1,203 +1,230 @@
-"""Training as a sequence of rounds: guided trials, then epochs. It can stop after any round."""
+"""The one trainer. It works in rounds, guided trials and then epochs, and can stop after any."""
 
-from __future__ import annotations
-
-import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from longway.data.examples import Examples
-from longway.knowledge.diagram import Rows
-from longway.nn.reasoning.codec import Batch
+from longway.errors import DataError
+from longway.nn import LogicTensorNetwork, LossPart, Step
+from longway.nn.reasoning.codec import Batch, on_device
 from longway.progress import Progress, silent
-from longway.settings import Settings
 from longway.training.fitting import schedule
-from longway.training.fitting.guidance.guide import LEAST_TRIALS, Guide
-from longway.training.fitting.objective import Networks, Objective, build_model
-from longway.training.runs.folder import load_weights, prefixed, under
-from longway.training.runs.record import Record
+from longway.training.fitting.guidance.terms import Guidance
+from longway.training.fitting.guidance.trials import Restarts, Trial
+from longway.training.fitting.learner import Learner
+from longway.training.fitting.optimizing import ScheduledOptimizer
+from longway.training.fitting.preparing import Lesson
+from longway.training.fitting.states import State, load_weights, nested, part_of
+from longway.training.fitting.terms import Mitigations, strategy_part
 from longway.training.scoring.predictions import predict, scores
 
-_BUILD, _TRIAL, _EPOCH = range(3)
-_SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
-_FOLLOWED, _GENERALISED = 0.9, 0.6
+_TRIAL, _EPOCH, _END = 1, 2, 11
 _CURVE_ROWS = 1000
+_DIVERGED = "Check the inputs, or lower the learning rate."
+
+
+@dataclass(frozen=True)
+class StepMetrics:
+    """What a `callback` is told after each step, and after each epoch's validation."""
+
+    task: str | None
+    """The name of the task, in a stream."""
+    stage: str
+    """`guided trial 1` and so on, `training`, or `validation`."""
+    step: int
+    """The steps of this trial, or of this task's training, that are done."""
+    values: dict[str, float]
+    """`loss`, `learning_rate` and each weighted loss term. In validation, the accuracies."""
+
+
+@dataclass(frozen=True)
+class Observers:
+    progress: Progress = silent
+    callback: Callable[[StepMetrics], object] | None = None
 
 
 class Trainer:
-    """Trains `objective`, and keeps its account in `record`.
+    """Trains a `Learner` on one task. Every kind of training in longway runs through it.
 
     Args:
-        start: gives the weights from which a trial starts, by its number.
+        guided_before: guide this task even without annotations, since an earlier one was guided.
     """
 
     def __init__(
-        self,
-        objective: Objective,
-        start: Callable[[int], Mapping[str, Tensor]],
-        examples: Examples,
-        record: Record,
-        support: Rows | None = None,
+        self, learner: Learner, lesson: Lesson, observers: Observers, guided_before: bool = False
     ) -> None:
-        self.objective, self.settings, self.record = objective, objective.settings, record
-        self._start, self._train, self._val = start, examples.split("train"), examples.split("val")
-        probe = self._val if len(self._val) >= 100 else self._train
-        guided = self._train.annotated if self.settings.guided is None else self.settings.guided
-        self.guide = Guide(objective, self._train, probe, support) if guided else None
-        self._optimizer = schedule.adam(objective)
-        self._best: dict[str, Tensor] = {}
-        self._concepts: dict[str, Tensor] = {}
+        self.learner, self.lesson, self.observers = learner, lesson, observers
+        self.settings = settings = learner.next_settings()
+        self.model = learner.model_for(lesson.examples.knowledge)
+        self.trials: list[Trial] = []
+        self.history: list[dict[str, float]] = []
+        self._train, self._val = map(lesson.examples.split, ("train", "val"))
+        self._trained = learner.trained(self.model)
+        self._strategy = strategy_part(learner.strategy)
+        self._mitigations = Mitigations(
+            settings.entropy, settings.reconstruction, learner.reconstruction
+        )
+        # After the first task, the weights hold what was learnt, and every trial starts from them.
+        rebuild = None if learner.strategy.models else partial(learner.rebuild, self.model)
+        learner.strategy.begin_task(self.model)
+        guided = settings.guided
+        if guided is None:
+            guided = guided_before or (self._train.annotated and self.model.predictor.uses_rules)
+        self._guidance = Guidance(self.model, lesson, settings) if guided else None
+        self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
 
-    def rounds(self, progress: Progress) -> Iterator[None]:
-        """Train to the end, pausing after each round. `state` may then be saved."""
-        if self.guide is not None and not self.record.history:
-            while not self._settled():
-                self._trial(self.guide, progress)
+    def step(self, batch: Batch, optimizer: ScheduledOptimizer, number: int) -> Step:
+        """One step of any training: plain or guided, of one task or of a stream."""
+        step = Step(self.model, on_device(batch, self.settings.device))
+        parts: list[LossPart] = [self._strategy, self._mitigations, *self.learner.own_parts]
+        if self._guidance is not None:
+            # A trial warms up on the guidance alone.
+            parts = [self._guidance] if self._guidance.warming_up else [*parts, self._guidance]
+
+        # The strategy adds rows from its memory, and the guidance adds annotated inputs.
+        for part in parts:
+            part.add_rows(step)
+
+        # They all share one pass, so that batch normalisation sees old and new tasks at once.
+        step.run()
+
+        # The strategy adds `label` and `concept`, and COOL also `drift` and `replay`. The guidance
+        # adds `annotations`, and in a trial also `frequencies` and `support`.
+        for part in parts:
+            step.add_terms(part.terms(step))
+
+        optimizer.zero_grad()
+        step.loss.backward()
+        optimizer.step(number)
+        return step
+
+    def rounds(self) -> Iterator[None]:
+        """Train to the end, pausing after each round. `state_dict` may then be saved."""
+        if self._guidance is not None and not self.history:
+            while not self._restarts.settled:
+                self._trial(self._guidance)
                 yield
-            self.objective.load_state_dict(self._best)
-            self._best = {}
-        while len(self.record.history) < self.settings.epochs_for(len(self._train)):
-            self._epoch(progress)
+            self._restarts.keep_best()
+        while len(self.history) < self.settings.epochs_for(len(self._train)):
+            self._epoch()
             yield
-        self.objective.eval()
+        self._finish()
 
-    def _confirmed(self) -> bool:
-        """Whether a second trial has found the concepts of the best one."""
-        trials = self.record.trials
-        best = self._concepts[str(min(range(len(trials)), key=lambda i: trials[i].score))]
-        return (
-            sum(bool((c == best).float().mean() >= _SAME_CONCEPTS) for c in self._concepts.values())
-            >= 2
-        )
+    def _trial(self, guidance: Guidance) -> None:
+        number, steps = self._restarts.begin(), self.settings.trial_steps
+        optimizer = self.learner.optimizers.new(self._trained, schedule.trial_rate(steps))
+        with schedule.seeded(self.settings, _TRIAL, number) as guidance.random:
+            epochs = (self._batches(guidance.random) for _ in itertools.count())
+            batches = guidance.trial(number, itertools.chain.from_iterable(epochs))
+            numbered = enumerate(batches, -guidance.warm_up_steps)
+            self._descend(f"guided trial {number + 1}", numbered, steps, optimizer)
+            self._restarts.end(*guidance.examine())
 
-    def _settled(self) -> bool:
-        trials = self.record.trials
-        if len(trials) >= self.settings.restarts or len(trials) < LEAST_TRIALS:
-            return len(trials) >= self.settings.restarts
-        return self._confirmed() and min(trials, key=lambda t: t.score).agreement >= _CONVINCING
-
-    def doubt(self) -> str | None:
-        """A warning, if the trained model does not follow its annotations."""
-        if self.guide is None:
-            return None
-        final = self.guide.examine()[0]
-        advice = (
-            "Its concepts may be wrong: look at the report. "
-            "If annotations are few, add some on typical inputs."
-        )
-        if final.annotations is not None and final.annotations < _FOLLOWED:
-            share = f"{1 - final.annotations:.0%} of the annotations, or of what they imply"
-            return f"The model disagrees with {share}. {advice}"
-        if final.neighbours is not None and final.neighbours < _GENERALISED:
-            share = f"{1 - final.neighbours:.0%} of the inputs that look most like them"
-            return f"The model fits the annotated inputs, but disagrees with {share}. {advice}"
-        return None
-
-    def _trial(self, guide: Guide, progress: Progress) -> None:
-        number, steps = len(self.record.trials), self.settings.trial_steps
-        self.objective.load_state_dict(self._start(number))
-        with schedule.seeded(self.settings, _TRIAL, number) as random:
-            guide.trial(
-                number, random, lambda step: progress(f"guided trial {number + 1}", step, steps)
-            )
-            trial, self._concepts[str(number)] = guide.examine()
-        if all(trial.score < other.score for other in self.record.trials):
-            self._best = copy.deepcopy(self.objective.state_dict())
-        self.record.trials.append(trial)
-
-    def _epoch(self, progress: Progress) -> None:
-        settings, objective, train = self.settings, self.objective, self._train
-        epoch, epochs = len(self.record.history), settings.epochs_for(len(train))
-        size = settings.steps_per_epoch(len(train))
+    def _epoch(self) -> None:
+        settings, epoch = self.settings, len(self.history)
+        size = settings.steps_per_epoch(len(self._train))
+        steps = size * settings.epochs_for(len(self._train))
         with schedule.seeded(settings, _EPOCH, epoch) as random:
+            if self._guidance is not None:
+                self._guidance.random = random
+            numbered = enumerate(self._batches(random), epoch * size)
+            loss = self._descend("training", numbered, steps, self._optimizer)
+            accuracies = self._validate((epoch + 1) * size)
+        validation = {f"val_{name}": value for name, value in accuracies.items()}
+        self.history.append({"epoch": epoch + 1, "loss": loss, **validation})
 
-            def loss(batch: Batch, step: int) -> Tensor:
-                objective.advance(step / (epochs * size))
-                value: Tensor = self.guide.loss(batch, random) if self.guide else objective(batch)
-                return value
+    @cached_property
+    def _optimizer(self) -> ScheduledOptimizer:
+        """That of the epochs."""
+        rate = schedule.training_rate(self.settings, len(self._train))
+        return self.learner.optimizers.new(self._trained, rate)
 
-            objective.train()
-            rows = schedule.epoch_rows(train, settings, random)
-            mean = schedule.descend(
-                self._optimizer,
-                (schedule.on_device(train.batch(part), settings.device) for part in rows),
-                loss,
-                schedule.schedule(settings, epochs, size),
-                first_step=epoch * size,
-                tick=lambda step: progress("training", step, epochs * size),
-            )
-            entry = {"epoch": epoch + 1, "loss": mean}
-            if len(val := self._val.spread(_CURVE_ROWS)):
-                found = scores(val, predict(objective.model, val))
-                entry |= {f"val_{k}": v for k, v in found.items() if k.endswith("accuracy")}
-        self.record.history.append(entry)
+    def _batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        return map(self._train.batch, schedule.epoch_rows(self._train, self.settings, random))
 
-    def state(self) -> dict[str, Tensor]:
-        moments = {
-            f"{index}.{name}": torch.as_tensor(value)
-            for index, entry in self._optimizer.state_dict()["state"].items()
-            for name, value in entry.items()
-        }
-        parts = {"objective": self.objective.state_dict(), "best": self._best}
-        parts |= {"concepts": self._concepts, "optimizer": moments}
-        return {k: v for name, part in parts.items() for k, v in prefixed(name, part).items()}
+    def _descend(
+        self,
+        stage: str,
+        numbered: Iterable[tuple[int, Batch]],
+        steps: int,
+        optimizer: ScheduledOptimizer,
+    ) -> float:
+        """A step on each batch, out of the `steps` of a stage. Returns the mean loss."""
+        task, callback = self.lesson.task, self.observers.callback
+        title = stage if task is None else f"task {task}: {stage}"
+        losses = []
+        self._trained.train()
+        for done, (number, batch) in enumerate(numbered, 1):
+            self._anneal(number / steps if stage == "training" else 0)
+            step = self.step(batch, optimizer, number)
+            losses.append(step.loss.detach())
+            self.observers.progress(title, max(0, number + 1), steps)
+            if callback is not None:
+                values = {name: term.item() for name, term in step.terms.items()}
+                values["loss"] = losses[-1].item()
+                values["learning_rate"] = optimizer.learning_rate(number)
+                callback(StepMetrics(task, stage, max(done, number + 1), values))
+        mean = float(torch.stack(losses).mean())
+        if not math.isfinite(mean):
+            raise DataError(f"the loss became {mean}. {_DIVERGED}")
+        return mean
 
-    def restore(self, state: Mapping[str, Tensor], record: Record) -> None:
-        """Go on from a `state`, and the record as it was then."""
-        self.record.trials, self.record.history = record.trials, record.history
-        load_weights(self.objective, under("objective", state), "the checkpoint")
-        self._best, self._concepts = under("best", state), under("concepts", state)
-        parameters = self._optimizer.param_groups[0]["params"]
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, value in under("optimizer", state).items():
-            index, name = key.split(".")
-            like = parameters[int(index)]  # the fused step needs the parameter's memory layout
-            moments.setdefault(int(index), {})[name] = (
-                torch.empty_like(like).copy_(value) if value.dim() else value
-            )
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+    def _anneal(self, share: float) -> None:
+        """Raise LTN's exponent over the second half of training, unless the user has set it."""
+        predictor = self.model.predictor
+        if isinstance(predictor, LogicTensorNetwork) and self.learner.components.predictor is None:
+            predictor.p = 1 + (self.settings.exists_p - 1) * max(0, 2 * share - 1)
 
+    def _validate(self, done: int) -> dict[str, float]:
+        rows = self._val.spread(_CURVE_ROWS)
+        if not len(rows):
+            return {}
+        found = scores(rows, predict(self.model, rows))
+        accuracies = {name: value for name, value in found.items() if name.endswith("accuracy")}
+        if self.observers.callback is not None:
+            self.observers.callback(StepMetrics(self.lesson.task, "validation", done, accuracies))
+        return accuracies
 
-def new_trainer(
-    examples: Examples,
-    settings: Settings,
-    networks: Networks,
-    record: Record,
-    support: Rows | None = None,
-    initial: Mapping[str, Tensor] | None = None,
-) -> Trainer:
-    """A trainer of a new model. Each trial draws fresh weights, or starts from `initial` ones."""
+    def _finish(self) -> None:
+        self._trained.eval()
+        # No loss has been seen since the last step, which may be the one that diverged.
+        if not all(parameter.isfinite().all() for parameter in self._trained.parameters()):
+            raise DataError(f"the last step made some weights NaN or infinite. {_DIVERGED}")
+        with schedule.seeded(self.settings, _END) as random:
+            rows = self._train.rows(random.permutation(len(self._train)))
+            batches = (on_device(batch, self.settings.device) for batch in rows.batches())
+            self.learner.strategy.end_task(self.model, batches)
+            predict(self.model, self._train.spread(64))  # finite weights may still overflow
 
-    def build(own: Networks, number: int) -> Objective:
-        with schedule.seeded(settings, _BUILD, number):
-            objective = Objective(
-                build_model(examples.knowledge, settings, examples.shapes, own), settings, own
-            )
-        if initial is not None:
-            # The initial run may have learnt a shortcut, so restarts keep its features alone.
-            encoders = objective.model.perception.networks
-            last = [[m for m in n.modules() if isinstance(m, nn.Linear)][-1:] for n in encoders]
-            heads = nn.ModuleList(itertools.chain(*last) if number else ())
-            fresh = copy.deepcopy(heads.state_dict())
-            load_weights(objective.model.perception, initial, "the initial run")
-            heads.load_state_dict(fresh)
-        return objective
+    def warnings(self) -> list[str]:
+        """About the trained model."""
+        if self._guidance is None:
+            return []
+        warnings = [doubt] if (doubt := self._guidance.doubt()) else []
+        if not self.model.predictor.uses_rules:
+            warnings.append("Guidance uses the rules, so this run is no baseline without them.")
+        return warnings
 
-    def start(number: int) -> Mapping[str, Tensor]:
-        return build(copy.deepcopy(pristine), number).state_dict()
+    def state_dict(self) -> dict[str, Tensor]:
+        """With `trials` and `history`, all that is needed to go on after the latest round."""
+        return self._restarts.state_dict() | nested(
+            objective=self._trained.state_dict(),
+            optimizer=self._optimizer.state_dict() if self.history else {},
+            strategy=self.learner.strategy.tensors,
+        )
 
-    pristine = copy.deepcopy(networks)
-    return Trainer(build(networks, 0), start, examples, record, support)
-
-
-def fit(
-    examples: Examples, settings: Settings, networks: Networks, support: Rows | None = None
-) -> Objective:
-    """Train to the end, and keep no account: for experiments, which score the model themselves."""
-    trainer = new_trainer(examples, settings, networks, Record(settings={}, inputs={}), support)
-    for _ in trainer.rounds(silent):
-        pass
-    return trainer.objective
+    def load_state_dict(
+        self, state: State, trials: list[Trial], history: list[dict[str, float]], place: object
+    ) -> None:
+        self.trials[:], self.history[:] = trials, history
+        load_weights(self._trained, part_of(state, "objective"), place)
+        self._restarts.load_state_dict(state)
+        self.learner.strategy.tensors |= part_of(state, "strategy")
+        if moments := part_of(state, "optimizer"):
+            self._optimizer.load_state_dict(moments)

@@ -1,40 +1,54 @@
 """The files of a run folder. Each is replaced atomically, and none is ever unpickled."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
+import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from longway import files
-from longway.errors import DataError
+from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
-from longway.training.runs.record import FORMAT_VERSION
-from longway.training.runs.record import Record
+from longway.shortcuts import Support
+from longway.tables.opening import open_table
+from longway.tables.rows import named
+from longway.tables.writer import write_table
+from longway.training.fitting.states import State
+from longway.training.runs.record import FORMAT_VERSION, Record
 
-M = TypeVar("M", bound=BaseModel)
-_OWN = (
-    *("checkpoint.safetensors", "weights.safetensors", "state.safetensors", "evaluation.json"),
-    *("support.csv", "report.html", "task.toml", "run.json"),
-)
+Content = TypeVar("Content", bound=BaseModel)
+WHOLE = ".whole"
+"""Where a finished run lies while its files are copied over those of the run that it replaces."""
 
 
 class RunFolder:
     def __init__(self, path: files.StrPath) -> None:
         self.path = Path(path)
-        self.record, self.task = self.path / "run.json", self.path / "task.toml"
-        self.weights = self.path / "weights.safetensors"
-        self.state = self.path / "state.safetensors"
-        self.checkpoint = self.path / "checkpoint.safetensors"
-        self.evaluation, self.support = self.path / "evaluation.json", self.path / "support.csv"
+        home = self.path / WHOLE if (self.path / WHOLE).is_dir() else self.path
+        self.record = home / "run.json"
+        self.task = home / "task.toml"
+        self.support = home / "support.csv"
+        self.weights = home / "weights.safetensors"
+        self.evaluation = home / "evaluation.json"
+        self.seen = home / "seen.safetensors"
+        self.state = home / "state.safetensors"
+        """A stream, after its latest whole task."""
+        self.checkpoint = home / "checkpoint.safetensors"
+        """The task that is being trained, after its latest round."""
+        self.report = self.path / "report.html"
+
+    @property
+    def files(self) -> list[Path]:
+        """All that a run may write, with the record last."""
+        tensors = [self.checkpoint, self.weights, self.state, self.seen]
+        return [*tensors, self.evaluation, self.support, self.report, self.task, self.record]
 
     def read_record(self, *, finished: bool = True) -> Record:
         if not self.record.is_file():
@@ -46,67 +60,34 @@ class RunFolder:
             )
         return record
 
-    def check_free(self, *, overwrite: bool) -> None:
-        """Refuse a folder that holds a finished run, or files that are not a run's."""
-        if self.path.exists() and not self.path.is_dir():
-            raise DataError(f"{self.path} is a file. A run needs a folder.")
-        if self.record.exists():
-            if not overwrite and self.read_record(finished=False).finished:
-                raise DataError(
-                    f"{self.path} holds a finished run. Choose another folder, or pass --overwrite."
-                )
-        elif self.path.is_dir() and any(p.name[0] != "." for p in self.path.iterdir()):
-            raise DataError(f"{self.path} holds files and is not a run folder. Choose another.")
+    def read_support(self, knowledge: Knowledge, record: Record) -> Support | None:
+        if "+" not in record.fingerprint or not self.support.exists():
+            return None
+        return Support.read(knowledge, open_table(knowledge, self.support))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes from writing here. The lock ends with the process."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise DataError(f"{self.path}: another process is training this run.") from None
-        except OSError as error:
-            raise DataError(f"{self.path}: cannot be written: {error.strerror}.") from None
-        with lock:
-            for leftover in self.path.glob(".*.partial.*"):
-                leftover.unlink()
-            yield
+    def write_support(self, support: Support | None) -> None:
+        if support is not None and support.rows is not None and not self.support.exists():
+            names = [slot.name for slot in support.knowledge.slots]
+            rows = (named(support.knowledge, row) for row in support.rows.tolist())
+            write_table(self.support, names, ([row.get(name) for name in names] for row in rows))
 
-    def begin(self, knowledge: Knowledge, record: Record, *, overwrite: bool) -> bool:
-        """Start a run here, or find the same run unfinished. True if it has a checkpoint."""
-        self.check_free(overwrite=overwrite)
-        if self.record.exists() and not overwrite:
-            if difference := self._difference(knowledge, record):
-                raise DataError(
-                    f"{self.path} holds an unfinished run with {difference}. Resume it as it was "
-                    "started, choose another folder, or pass --overwrite."
-                )
-            if self.checkpoint.exists():
-                return True
-        write_json(self.record, record)
-        for name in _OWN[:-1]:
-            (self.path / name).unlink(missing_ok=True)
-        knowledge.save(self.task)
-        return False
+    def read_seen(self) -> NDArray[np.int64] | None:
+        """The digests of the training rows' inputs, if the run has kept them."""
+        if not self.seen.exists():
+            return None
+        with interpreting(self.seen):
+            return read_tensors(self.seen)[0]["digests"].numpy()
 
-    def _difference(self, knowledge: Knowledge, record: Record) -> str:
-        before = self.read_record(finished=False)
-        for name, value in before.settings.items():
-            if name != "device" and record.settings.get(name) != value:
-                return f"{name} = {value!r}"
-        if self.task.exists() and Knowledge.load(self.task).tables != knowledge.tables:
-            return "another task"
-        if before.encoder != record.encoder:
-            return "another encoder"
-        return "other data" if before.fingerprint != record.fingerprint else ""
+    def write_seen(self, digests: NDArray[np.int64] | None) -> None:
+        if digests is not None:
+            write_tensors(self.seen, {"digests": torch.from_numpy(digests)})
 
 
 def write_json(path: Path, content: BaseModel) -> None:
     files.write_text(path, content.model_dump_json(indent=1) + "\n")
 
 
-def read_json(path: Path, kind: type[M]) -> M:
+def read_json(path: Path, kind: type[Content]) -> Content:
     try:
         content = json.loads(files.read_text(path, megabytes=256))
         if isinstance(content, dict) and content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
@@ -117,14 +98,14 @@ def read_json(path: Path, kind: type[M]) -> M:
         return kind.model_validate(content)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        raise DataError(
-            f"{path} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}."
-        ) from None
+        place = "".join(f"{part}: " for part in error["loc"])
+        cause = error["msg"].removeprefix("Value error, ").rstrip(". ")
+        raise DataError(f"{path} is damaged, or is not longway's: {place}{cause}.") from None
     except (json.JSONDecodeError, RecursionError) as error:
-        raise DataError(f"{path} is damaged: {error}.") from None
+        raise DataError(f"{path} is damaged, or is not longway's: {error}.") from None
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: str = "") -> None:
+def write_tensors(path: Path, tensors: State, note: str = "") -> None:
     plain = {
         k: v.detach().cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()
     }
@@ -133,6 +114,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: str = "") -> 
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """The tensors, and the note that was written with them."""
     try:
         with safetensors.safe_open(path, "pt") as stored:
             names = stored.keys()
@@ -142,21 +124,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
         raise DataError(f"{path} is missing or damaged: {error}.") from None
 
 
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of `prefixed`."""
-    start = f"{prefix}."
-    return {
-        name[len(start) :]: tensor for name, tensor in tensors.items() if name.startswith(start)
-    }
-
-
-def load_weights(module: torch.nn.Module, tensors: Mapping[str, Tensor], place: object) -> None:
+@contextmanager
+def interpreting(path: Path) -> Iterator[None]:
+    """One message for a file that can be read, but does not hold what its name says."""
     try:
-        module.load_state_dict(tensors)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split("\n")[1:2]).strip()[:300]
-        raise DataError(f"{place}: the weights do not fit these networks. {cause}") from None
+        yield
+    except LongwayError:
+        raise
+    except (LookupError, ValueError, RuntimeError):
+        raise DataError(f"{path} is damaged: it does not hold what this run wrote there.") from None

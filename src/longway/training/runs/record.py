@@ -1,83 +1,25 @@
 """What a run folder's `run.json` holds."""
 
-from __future__ import annotations
-
 import platform
+from collections.abc import Mapping
 from importlib import metadata
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from longway import metrics
-from longway.data.examples import InputFormat
+from longway.data.examples import Examples
+from longway.data.inputs.files import InputFormat
+from longway.settings import Settings, StreamSettings
+from longway.training.fitting.components import Components
+from longway.training.fitting.guidance.trials import Trial
+from longway.training.scoring.streams import StreamRecord
 
 FORMAT_VERSION = 1
-_FINAL = ("class_il_y", "class_il_c", "task_il_y", "task_il_c")
-
-
-class Trial(BaseModel):
-    """One restart of guided training."""
-
-    label_loss: float
-    frequency_loss: float
-    """How far the predicted frequencies are from the expected ones. Merged values raise it."""
-    annotations: float | None
-    """The share of annotated inputs that it predicts as annotated."""
-    neighbours: float | None
-    """The same for the inputs that look most like them."""
-
-    @property
-    def agreement(self) -> float:
-        shares = [share for share in (self.annotations, self.neighbours) if share is not None]
-        return sum(shares) / len(shares) if shares else 1.0
-
-    @property
-    def score(self) -> float:
-        """Lower is better."""
-        return self.label_loss + self.frequency_loss + 1 - self.agreement
 
 
 def _versions() -> dict[str, str]:
     packages = {name: metadata.version(name) for name in ("longway", "torch", "numpy")}
     return {"python": platform.python_version(), **packages}
-
-
-Matrix = list[list[float | None]]
-
-
-class StreamRecord(BaseModel):
-    """The account of a stream of tasks."""
-
-    tasks: list[str] = []
-    """Those learnt so far, in order."""
-    rules: list[dict[str, Any]] = []
-    fingerprints: list[str] = []
-    """The tables of each task's knowledge, and a digest of its training rows."""
-    scores: list[dict[str, dict[str, float]]] = []
-    """Before training and after each task: by task, each metric on its held-out rows."""
-
-    def spread_over(self, tasks: list[str]) -> None:
-        """Account for one offline run as if it had been the result of each of `tasks`."""
-        self.tasks, self.scores = tasks, self.scores[:1] + self.scores[1:] * len(tasks)
-        self.rules, self.fingerprints = self.rules * len(tasks), self.fingerprints * len(tasks)
-
-    def matrix(self, metric: str) -> Matrix:
-        """A[t][s]: `metric` on task s after training on task t; None where it was not measured."""
-        return [[row.get(task, {}).get(metric) for task in self.tasks] for row in self.scores[1:]]
-
-    def summary(self) -> dict[str, float]:
-        """Class-IL and Task-IL for labels (`_y`) and concepts (`_c`), and the labels' transfer."""
-        measured = {metric for scores in self.scores[-1].values() for metric in scores}
-        result = {
-            name: metrics.final_accuracy(self.matrix(name)) for name in _FINAL if name in measured
-        }
-        labels = self.matrix("class_il_y")
-        untrained = [self.scores[0].get(task, {}).get("class_il_y") for task in self.tasks]
-        return result | {
-            "bwt": metrics.backward_transfer(labels),
-            "fwt": metrics.forward_transfer(labels, untrained),
-            "forgetting": metrics.forgetting(labels),
-        }
 
 
 class Record(BaseModel):
@@ -87,13 +29,81 @@ class Record(BaseModel):
     finished: bool = False
     versions: dict[str, str] = Field(default_factory=_versions)
     settings: dict[str, Any]
-    inputs: dict[str, InputFormat]
+    inputs: dict[str, InputFormat] = Field(min_length=1)
     encoder: str | None = None
     """A description of the user's own networks, if the run has any. It is never imported."""
+    own: dict[str, str] = {}
+    """The same for their `predictor`, `strategy`, `optimizer` and `terms`."""
     data: str = ""
     fingerprint: str = ""
+    """A digest of what it was trained on. If it has a `+`, a support may be among that."""
     trials: list[Trial] = []
     history: list[dict[str, float]] = []
+    """For each `epoch`, the mean `loss`, and any accuracies on the validation rows."""
     metrics: dict[str, dict[str, float]] = {}
     warnings: list[str] = []
     stream: StreamRecord | None = None
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        settings_of(self)
+        if not all("epoch" in entry for entry in self.history):
+            raise ValueError("an entry of the history has no epoch")
+        if (stream := self.stream) is not None:
+            counts = {len(stream.rules), len(stream.fingerprints), max(0, len(stream.scores) - 1)}
+            if counts != {len(stream.tasks)} or (self.finished and not stream.tasks):
+                raise ValueError("the stream lacks some of its tasks, rules or scores")
+        return self
+
+
+def settings_of(record: Record) -> Settings:
+    return (StreamSettings if record.stream else Settings).checked(**record.settings)
+
+
+def new_record(examples: Examples, settings: Settings, components: Components) -> Record:
+    formats = {
+        name: examples.formats.get(name) or InputFormat(kind="tensor", shape=shape)
+        for name, shape in examples.shapes.items()
+    }
+    encoder = None
+    if (encoders := components.encoders) is not None:
+        named = encoders if hasattr(encoders, "__qualname__") else type(encoders)
+        encoder = f"{named.__module__}:{named.__qualname__}"
+    return Record(
+        settings=settings.model_dump(mode="json"),
+        inputs=formats,
+        encoder=encoder,
+        own=describe(components),
+        data=examples.source,
+        warnings=components.warnings(settings),
+        stream=StreamRecord() if isinstance(settings, StreamSettings) else None,
+    )
+
+
+def describe(components: Components) -> dict[str, str]:
+    """What `Record.own` holds."""
+    own = {name: getattr(components, name) for name in ("predictor", "strategy", "optimizer")}
+    described = {name: _name(thing) for name, thing in own.items() if thing is not None}
+    if terms := components.terms:
+        names = terms if isinstance(terms, Mapping) else map(_name, terms)
+        described["terms"] = ", ".join(map(str, names))
+    return described
+
+
+def _name(thing: object) -> str:
+    thing = getattr(thing, "func", thing)  # that of a functools.partial
+    return getattr(thing, "__name__", type(thing).__name__)
+
+
+def difference(stored: Record, settings: Settings, own: Mapping[str, str]) -> str | None:
+    """Something with which `stored` began and that has changed. The device may."""
+    asked = settings.model_dump(mode="json")
+    for name, value in stored.settings.items():
+        if name != "device" and asked.get(name) != value:
+            return f"{name} = {value!r}"
+    for name in {**stored.own, **own}:
+        if name not in stored.own:
+            return f"no {name} of your own"
+        if stored.own[name] != own.get(name):
+            return f"your own {name} {stored.own[name]}"
+    return None

@@ -4,47 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from longway import files
-from longway.data.examples import Examples
+from longway.data.examples import SPLITS, Examples
+from longway.data.inputs.files import InputFormat
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
 from longway.errors import DataError
 from longway.knowledge import Knowledge
+from longway.knowledge.alignment import aligned, with_inputs_of
 from longway.knowledge.diagram import Rows
+from longway.knowledge.task import Task, as_knowledge
+from longway.nn import DeepProbLog, Model, Reconstruction
 from longway.nn.encoders.perception import Encoders
-from longway.nn.model import Model
-from longway.nn.predictors.predictor import DeepProbLog
+from longway.nn.reasoning.codec import companion
 from longway.progress import Progress, silent
-from longway.settings import Settings, StreamSettings
-from longway.shortcuts import Problem, pose
-from longway.knowledge.task import Task
-from longway.knowledge.task import as_knowledge
-from longway.shortcuts.problem.support import Support
-from longway.knowledge.alignment import with_inputs_of
+from longway.shortcuts import Support, pose
 from longway.tables.reader import Table
-from longway.tables.rows import named
-from longway.tables.opening import open_table
-from longway.tables.writer import write_table
 from longway.text import Readable, grid, section, wrapped
-from longway.training.runs import folder as stored
 from longway.training.fitting import schedule
-from longway.training.scoring.evaluation import Evaluation
-from longway.training.scoring.evaluation import evaluate
-from longway.training.fitting.objective import Networks
-from longway.training.fitting.objective import build_model
-from longway.training.scoring.predictions import predict
-from longway.training.scoring.predictions import scores
-from longway.training.runs.record import Record
+from longway.training.fitting.components import Components, OwnPredictor, build_model
+from longway.training.fitting.states import load_weights, part_of
+from longway.training.runs import folder as stored
+from longway.training.runs.fingerprint import trained_on
+from longway.training.runs.record import Record, settings_of
+from longway.training.runs.writing import Start, writing
+from longway.training.scoring.evaluation import Evaluation, evaluate
+from longway.training.scoring.predictions import predict, scores
 
-
-def _settings(record: Record) -> Settings:
-    return (StreamSettings if record.stream else Settings).checked(**record.settings)
+_SHOWN = {
+    "label_accuracy": "label accuracy",
+    "label_f1": "label F1",
+    "concept_accuracy": "concept accuracy",
+    "concept_f1": "concept F1",
+}
 
 
 class Run(Readable):
@@ -53,6 +52,7 @@ class Run(Readable):
     Attributes:
         model: a `longway.nn.Model`, in evaluation mode.
         record: the settings, versions, trials, history and warnings.
+        reconstruction: the decoders, if it has just been trained with any. They are not stored.
         backbone: set it to allow the download of the run's backbone.
         progress: told how reading new data goes.
     """
@@ -63,12 +63,19 @@ class Run(Readable):
         record: Record,
         support: Support | None,
         evaluation: Callable[[], Evaluation],
+        seen: NDArray[np.int64] | None = None,
     ) -> None:
-        self.model, self.record, self.knowledge = model, record, model.knowledge
-        self.settings = _settings(record)
+        self.model, self.record = model, record
+        self.knowledge = model.knowledge
+        self.settings = settings_of(record)
+        self.reconstruction: Reconstruction | None = None
         self.backbone: str | None = None
         self.progress: Progress = silent
-        self._support, self._evaluation = support, evaluation
+        self._support, self._evaluation, self._seen = support, evaluation, seen
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled run takes its evaluation along, and not the data."""
+        return vars(self) | {"evaluation": self.evaluation, "_evaluation": None, "progress": silent}
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -82,28 +89,21 @@ class Run(Readable):
 
     @property
     def warnings(self) -> list[str]:
+        """What looked wrong in the data, or in the result."""
         return self.record.warnings
 
     def __str__(self) -> str:
-        evaluation, names = (
-            self.evaluation,
-            ("label_accuracy", "label_f1", "concept_accuracy", "concept_f1"),
-        )
-        rows = [
-            [
-                split,
-                f"{evaluation.rows[split]:,}",
-                *(f"{found[n]:.1%}" if n in found else "-" for n in names),
-            ]
-            for split, found in evaluation.metrics.items()
-        ]
-        header = ["split", "scored", "label accuracy", "label F1", "concept accuracy", "concept F1"]
+        evaluation = self.evaluation
+        rows = [["split", "scored", *_SHOWN.values()]]
+        for split, found in evaluation.metrics.items():
+            shares = [f"{found[name]:.1%}" if name in found else "-" for name in _SHOWN]
+            rows.append([split, f"{evaluation.rows[split]:,}", *shares])
         summary = self.record.stream.summary() if self.record.stream else {}
         stream = [[name, f"{value:.1%}"] for name, value in summary.items()]
         findings = wrapped([evaluation.verdict.text, evaluation.learnt.text])
         return "\n".join(
             [
-                grid([header, *rows]),
+                grid(rows),
                 *section("Stream", [grid(stream)] if stream else []),
                 *section("Audit", findings),
                 *section("Warnings", wrapped(self.warnings)),
@@ -113,57 +113,52 @@ class Run(Readable):
     # Storing
 
     @classmethod
-    def load(cls, path: files.StrPath, *, encoders: Encoders = None, device: str = "cpu") -> Run:
-        """Open a run folder. A run with your own networks needs them again, as `encoders`."""
+    def load(
+        cls,
+        path: files.StrPath,
+        *,
+        encoders: Encoders = None,
+        predictor: OwnPredictor | None = None,
+        device: str = "cpu",
+    ) -> Run:
+        """Open a run folder. A run with your own `encoders` or `predictor` needs them again."""
         folder = stored.RunFolder(path)
         record, knowledge = folder.read_record(), Knowledge.load(folder.task)
+        never = "and a run folder never imports code. Pass it again:"
         if record.encoder and encoders is None:
-            raise DataError(
-                f"{path} was trained with your own encoder, and a run folder never imports code. "
-                f"Pass it again: --encoder {record.encoder}"
-            )
+            advice = f"--encoder {record.encoder}"
+            raise DataError(f"{path} was trained with your own encoder, {never} {advice}")
+        if "predictor" in record.own and predictor is None:
+            advice = f"Run.load(path, predictor={record.own['predictor']})"
+            raise DataError(f"{path} was trained with your own predictor, {never} {advice}")
         schedule.check_device(device)
-        settings = _settings(record).model_copy(update={"device": device})
+        settings = settings_of(record).model_copy(update={"device": device})
         shapes = {name: entry.shape for name, entry in record.inputs.items()}
-        if missing := [
-            i.name for e in knowledge.encoders for i in e.inputs if i.name not in shapes
-        ]:
-            raise DataError(
-                f"{folder.record} is damaged: it does not describe the input {missing[0]!r}."
-            )
+        for item in knowledge.declared.inputs:
+            if item.name not in shapes:
+                raise DataError(f"{folder.record} is damaged: it lacks the input {item.name!r}.")
         with schedule.seeded(settings):
-            model = build_model(knowledge, settings, shapes, Networks(encoders))
-        stored.load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
-        support = (
-            Support.read(knowledge, open_table(knowledge, folder.support))
-            if folder.support.exists()
-            else None
-        )
-        return cls(
-            model.eval(), record, support, lambda: stored.read_json(folder.evaluation, Evaluation)
-        )
+            components = Components(encoders=encoders, predictor=predictor)
+            model = build_model(knowledge, settings, shapes, components)
+        load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
+        support = folder.read_support(knowledge, record)
+        evaluation = partial(stored.read_json, folder.evaluation, Evaluation)
+        return cls(model.eval(), record, support, evaluation, folder.read_seen())
 
     def save(self, path: files.StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder. `train(out=...)` does this itself."""
-        folder, _ = stored.RunFolder(path), self.evaluation
-        folder.check_free(overwrite=overwrite)
-        with folder.locked():
-            folder.begin(
-                self.knowledge,
-                self.record.model_copy(update={"finished": False}),
-                overwrite=overwrite,
-            )
+        record = self.record.model_copy(update={"finished": True, "metrics": self.metrics})
+        start = Start(self.knowledge, record, self._support, record.fingerprint.__eq__)
+        with writing(path, start, overwrite=overwrite) as folder:
             self.finish(folder)
 
     def finish(self, folder: stored.RunFolder) -> None:
         """Write the results. `run.json` comes last, so that a run is finished only when whole."""
+        self.record.metrics = self.metrics
         stored.write_tensors(folder.weights, self.model.state_dict())
         stored.write_json(folder.evaluation, self.evaluation)
-        if self._support is not None and self._support.rows is not None:
-            names = [slot.name for slot in self.knowledge.slots]
-            rows = (named(self.knowledge, row) for row in self._support.rows.tolist())
-            write_table(folder.support, names, ([row.get(name) for name in names] for row in rows))
-        self.record.metrics, self.record.finished = self.metrics, True
+        folder.write_seen(self._seen)
+        self.record.finished = True
         stored.write_json(folder.record, self.record)
         folder.checkpoint.unlink(missing_ok=True)
 
@@ -174,15 +169,20 @@ class Run(Readable):
         device = str(self.model.perception.order.device)
         return InputReader(dict(self.record.inputs), None, self.backbone, device, self.progress)
 
+    def _knowledge_of(self, task: Task | None) -> Knowledge:
+        return (
+            self.knowledge if task is None else with_inputs_of(self.knowledge, as_knowledge(task))
+        )
+
     def _under(self, task: Task | None) -> Model:
         if task is None:
             return self.model
-        other = with_inputs_of(self.knowledge, as_knowledge(task))
-        return Model(
-            self.model.perception, DeepProbLog(other).to(self.model.perception.order.device)
-        )
+        perception = self.model.perception
+        return Model(perception, DeepProbLog(self._knowledge_of(task)).to(perception.order.device))
 
-    def _read(self, knowledge: Knowledge, data: Data, *, labelled: bool) -> Examples:
+    def read(self, data: Data, *, task: Task | None = None, labelled: bool = True) -> Examples:
+        """`data` as the run's own was read, to use more than once. `predict` needs no labels."""
+        knowledge = self._knowledge_of(task)
         examples = read_examples(knowledge, data, labelled=labelled, reader=self.reader())
         for name, shape in examples.shapes.items():
             if shape != self.record.inputs[name].shape:
@@ -200,32 +200,47 @@ class Run(Readable):
         """
         model = self._under(task)
         knowledge = model.knowledge
-        found = predict(model, self._read(knowledge, data, labelled=False))
+        found = predict(model, self.read(data, task=knowledge, labelled=False))
         columns: dict[str, list[Any]] = {}
         for slot in knowledge.concept_slots + knowledge.label_slots:
-            name, values = knowledge.slots[slot].name, knowledge.slots[slot].domain.values
+            name = knowledge.slots[slot].name
+            values = knowledge.slots[slot].domain.values
             columns[name] = [values[position] for position in found.positions[:, slot].tolist()]
-            columns[f"{name}_confidence"] = found.confidence[:, slot].tolist()
+            columns[companion(knowledge, name, "confidence")] = found.confidence[:, slot].tolist()
         return columns
 
     def score(self, data: Data, *, task: Task | None = None) -> dict[str, float]:
         """Metrics over all rows of `data`, whatever their split."""
         model = self._under(task)
-        examples = self._read(model.knowledge, data, labelled=True)
+        examples = self.read(data, task=model.knowledge)
         return scores(examples, predict(model, examples))
 
     def evaluate(self, data: Data) -> Evaluation:
-        """What a report shows, on other data. The audit's verdict stays that of the training."""
-        examples = self._read(self.knowledge, data, labelled=True)
-        if not examples.splits.any() and examples.fingerprint() not in self.record.fingerprint:
-            examples = replace(examples, splits=np.full(len(examples), 2, np.int8))
+        """What a report shows, on other data. The audit's verdict stays that of the training.
+
+        If the data has no splits, rows that the run was not trained on count as test rows.
+        """
+        examples = self.read(data)
+        if not examples.splits.any():
+            unseen = ~trained_on(examples, self.record, self._seen)
+            splits = np.where(unseen, SPLITS.index("test"), SPLITS.index("train"))
+            examples = replace(examples, splits=splits.astype(np.int8))
         architecture = self.settings.extractor
         problem = pose(self.knowledge, {"support": self._support, "extractor": architecture})
         return evaluate(self.model, examples, problem, self.evaluation.verdict)
 
     def readings(self, table: Table) -> tuple[Rows, NDArray[np.float32]]:
         """For `plan(readings=...)`: each row's predicted positions, and their confidence."""
-        found = predict(
-            self.model, read_table_examples(self.knowledge, table, False, self.reader())
-        )
+        examples = read_table_examples(self.knowledge, table, labelled=False, reader=self.reader())
+        found = predict(self.model, examples)
         return found.positions, found.confidence
+
+
+def stored_perception(
+    path: files.StrPath, knowledge: Knowledge
+) -> tuple[dict[str, InputFormat], dict[str, Tensor]]:
+    """The input formats and the encoders' weights of a run with the concepts of `knowledge`."""
+    folder = stored.RunFolder(path)
+    record = folder.read_record()
+    aligned(Knowledge.load(folder.task), knowledge)
+    return dict(record.inputs), part_of(stored.read_tensors(folder.weights)[0], "perception")

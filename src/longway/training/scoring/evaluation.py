@@ -7,10 +7,17 @@ from pydantic import BaseModel
 
 from longway import metrics
 from longway.data.examples import SPLITS, Examples
+from longway.knowledge.extractors import Architecture
 from longway.knowledge.variables import show
 from longway.nn.model import Model
-from longway.shortcuts import Problem
-from longway.training.scoring.findings import LearntMap, Verdict, learnt_map, verdict_of
+from longway.shortcuts import Problem, Support
+from longway.training.scoring.findings import (
+    LearntMap,
+    Verdict,
+    learnt_map,
+    training_problem,
+    verdict_of,
+)
 from longway.training.scoring.gallery import Shelf, gallery
 from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
 
@@ -27,6 +34,8 @@ class Confusion(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """What a report shows of a model on some data."""
+
     source: str
     split: str
     """Where the matrices, the map and the gallery come from."""
@@ -84,3 +93,10 @@ def evaluate(
         learnt=learnt_map(problem, splits[last], predicted[last]),
         verdict=verdict or verdict_of(problem),
     )
+
+
+def evaluate_training(
+    model: Model, examples: Examples, support: Support | None, extractor: Architecture
+) -> Evaluation:
+    """On the data that the model was trained with, and with the audit of that data."""
+    return evaluate(model, examples, training_problem(examples, support, extractor))

@@ -36,9 +36,7 @@ class Shelf(BaseModel):
 def gallery(examples: Examples, predictions: Predictions) -> list[Shelf]:
     """A random sample for each value, not the surest inputs, which would hide a merge."""
     knowledge, random = examples.knowledge, np.random.default_rng(0)
-    shown_by = {
-        slot: item.name for e in knowledge.encoders for item in e.inputs for slot in item.slots
-    }
+    shown_by = {slot: item.name for item in knowledge.declared.inputs for slot in item.slots}
     shelves: list[Shelf] = []
     for concept, slots in kinds(knowledge, knowledge.concept_slots).items():
         for position, value in enumerate(

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from longway import metrics
 from longway.data.examples import Examples
+from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.model import Model, evaluating
 from longway.nn.reasoning import codec
-from longway.training.fitting.schedule import on_device
+from longway.nn.reasoning.concepts import ConceptDistribution
 
 _INPUTS_PER_BATCH = 512
 
@@ -33,28 +34,37 @@ class Predictions:
 def predict(
     model: Model, examples: Examples, among: Mapping[str, Sequence[int]] | None = None
 ) -> Predictions:
-    knowledge, device = examples.knowledge, model.perception.order.device
+    """`among` gives, by variable, the positions from which `restricted` is chosen."""
+    knowledge = examples.knowledge
     confidence = np.ones(examples.values.shape, np.float32)
-    found, start = Predictions(examples.values.copy(), confidence, examples.values.copy()), 0
-    for batch in examples.batches(1 + _INPUTS_PER_BATCH // len(examples.inputs)):
+    found = Predictions(examples.values.copy(), confidence, examples.values.copy())
+    size = 1 + _INPUTS_PER_BATCH // len(examples.inputs)
+    for start, batch in zip(range(0, len(examples), size), examples.batches(size), strict=True):
+        batch = codec.on_device(batch, model.perception.order.device)
         with evaluating(model), torch.no_grad():
-            logits = model(batch := on_device(batch, device))
+            logits = model(batch)
+            _require_numbers(ConceptDistribution.of(knowledge, logits), examples, start)
             result = model.decide(logits, batch)
             marginals = model.log_marginals(logits, batch) if among else {}
         for name, variable in (knowledge.concepts | knowledge.labels).items():
-            rows = len(result[name])
+            values, rows = result[name], len(result[name])
             cells = slice(start, start + rows), slice(variable.slots.start, variable.slots.stop)
-            found.positions[cells] = codec.positions(
-                variable, result[name], (rows,), result[name]
-            ).cpu()
-            confidence[cells] = (
-                result[f"{name}_confidence"].reshape(rows, -1).to("cpu", torch.float32)
-            )
+            found.positions[cells] = codec.positions(variable, values, (rows,), values).cpu()
+            probability = result[codec.companion(knowledge, name, "confidence")]
+            confidence[cells] = probability.reshape(rows, -1).to("cpu", torch.float32)
             if among:
                 best = marginals[name][..., among[name]].argmax(-1).reshape(rows, -1).cpu()
                 found.restricted[cells] = np.array(among[name])[best.numpy()]
-        start += rows
     return found
+
+
+def _require_numbers(concepts: ConceptDistribution, examples: Examples, start: int) -> None:
+    for name, marginal in concepts.log_marginals().items():
+        if len(wrong := marginal.isnan().nonzero()):
+            raise DataError(
+                f"{examples.place(start + int(wrong[0, 0]))}: the model gives NaN for {name!r}. "
+                "Check this row's inputs. If the training diverged, lower the learning rate."
+            )
 
 
 def accuracies(examples: Examples, positions: Rows) -> dict[str, float]:
@@ -106,9 +116,9 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
             for g in kinds(knowledge, slots).values()
         ]
         functions = {"f1": metrics.macro_f1, "weighted_f1": metrics.weighted_f1}
-        for name, function in (
-            functions | ({"collapse": metrics.collapse} if role == "concept" else {})
-        ).items():
+        if role == "concept":
+            functions["collapse"] = metrics.collapse
+        for name, function in functions.items():
             result[f"{role}_{name}"] = float(np.mean([function(*g) for g in groups if len(g[0])]))
         result[f"{role}_ece"] = metrics.ece(np.nan_to_num(confidence), true == guess)
     return result

@@ -1,13 +1,10 @@
 """A grid of settings and seeds on the user's own task, and the choice among them."""
 
-from __future__ import annotations
-
 import itertools
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from longway import files
 from longway.data.examples import Examples
@@ -18,61 +15,24 @@ from longway.knowledge import Knowledge
 from longway.knowledge.task import Task, as_knowledge
 from longway.progress import Progress, silent
 from longway.settings import Settings
-from longway.tables.writer import write_table
-from longway.training.fitting.objective import Networks, Objective
 from longway.training.fitting.preparing import prepare
-from longway.training.fitting.trainer import fit
-from longway.training.scoring.predictions import predict, scores
+from longway.training.options import Options, asked_for, spelt_out
+from longway.training.runs.train import train
 from longway.training.sweeps.jobs import Job, Result, Runner
-
-TIE = 0.01
-"""Validation label F1s this near the best count as equal: two seeds differ by about as much."""
-
-
-def select(candidates: Sequence[Sequence[Result]], by: str = "val_label_f1") -> int | None:
-    """The index of the best candidate, each of which is some runs; None if all runs failed.
-
-    As in the paper: the best validation label F1, then the lowest mitigation loss. Neither needs
-    concept truth that the training was not given.
-    """
-
-    def mean(runs: Sequence[Result], key: str) -> float:
-        return statistics.fmean(run.get(key, 0.0) for run in runs if "error" not in run)
-
-    working = {i: runs for i, runs in enumerate(candidates) if any("error" not in r for r in runs)}
-    best = max((mean(runs, by) for runs in working.values()), default=0.0)
-    tied = [index for index, runs in working.items() if mean(runs, by) >= best - TIE]
-    return min(
-        tied,
-        key=lambda i: (mean(working[i], "mitigation_loss"), -mean(working[i], by)),
-        default=None,
-    )
-
-
-def measure(objective: Objective, examples: Examples) -> Result:
-    """What `select` needs, and the test metrics."""
-    val, test = examples.split("val"), examples.split("test")
-    result: Result = scores(test, predict(objective.model, test)) if len(test) else {}
-    if len(val):
-        result["val_label_f1"] = scores(val, predict(objective.model, val)).get("label_f1", 0.0)
-    return result | {"mitigation_loss": objective.mitigation_loss(examples.split("train"))}
-
-
-def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """A row per run, with the columns that hold single values."""
-    keys = (key for row in rows for key, value in row.items() if not isinstance(value, dict | list))
-    header = list(dict.fromkeys(keys))
-    write_table(path, header, ([row.get(key) for key in header] for row in rows))
+from longway.training.sweeps.results import measure, select, write_results
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """What `sweep` returns."""
+
     best: dict[str, Any] | None
     """The chosen value of each setting of the grid. None if every run failed."""
     runs: list[Result]
     """The settings, seed and metrics of each run, or its `error`."""
 
 
+@spelt_out(Settings, but=["seed"])
 def sweep(
     knowledge: Task,
     data: files.StrPath,
@@ -82,8 +42,9 @@ def sweep(
     seeds: int = 1,
     jobs: int = 1,
     scheduler: str | None = None,
+    settings: Settings | None = None,
     progress: Progress = silent,
-    **settings: Any,
+    **options: Unpack[Options],
 ) -> Sweep:
     """Train with every combination in `grid`, for each seed, and write `results.csv` in `out`.
 
@@ -91,17 +52,19 @@ def sweep(
         data: a data table with `val` rows. Workers must find it at the same path.
         jobs: how many local processes to use.
         scheduler: the address of a Dask scheduler to use instead.
-        settings: those that do not vary.
+        settings: those that do not vary, in one object. A keyword overrides it.
     """
-    task = as_knowledge(knowledge)
-    if seeds < 1 or "seed" in {*grid, *settings} or not all(grid.values()):
+    task, fixed = as_knowledge(knowledge), asked_for(settings, options)
+    files.keep_apart([Path(out) / "results.csv"], [data, task.source])
+    if seeds < 1 or "seed" in {*grid, *fixed} or not all(grid.values()):
         raise LongwayError(
             "a sweep needs a value for each setting, and takes its seeds from --seeds."
         )
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    checked = [Settings.checked(**settings | point) for point in points]
+    checked = [Settings.checked(**fixed | point) for point in points]
     points = [chosen.model_dump(mode="json", include=set(grid)) for chosen in checked]
     examples = _examples(task, data, checked[0])
+    prepare(examples, checked[0])  # what would fail every run fails here, with its message
     if not len(examples.split("val")):
         raise DataError(
             f"{data}: a sweep chooses by the validation rows, but no row has the split 'val'."
@@ -125,10 +88,10 @@ def sweep(
 
 def _examples(knowledge: Knowledge, data: files.StrPath, settings: Settings) -> Examples:
     reader = InputReader({}, settings.image_size, settings.backbone, settings.device)
-    return prepare(read_examples(knowledge, data, reader=reader), settings)[0]
+    return read_examples(knowledge, data, reader=reader)
 
 
 def _train(job: Job) -> Result:
-    settings = Settings.checked(**job["settings"])
-    examples = _examples(Knowledge.from_tables(job["task"]), job["data"], settings)
-    return measure(fit(examples, settings, Networks()), examples)
+    knowledge, settings = Knowledge.from_tables(job["task"]), Settings.checked(**job["settings"])
+    examples = _examples(knowledge, job["data"], settings)
+    return measure(train(knowledge, examples, settings=settings), examples)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
+import logging
 import multiprocessing
+import os
+import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +26,11 @@ Job = Mapping[str, Any]
 Result = dict[str, Any]
 Work = Callable[[Job], Result]
 """A function that other processes can import. Jobs and results are plain JSON data."""
+Finished = Generator[tuple[int, Result], None, None]
+"""The index and the result of each job, as it ends."""
 
 _ONE_AT_A_TIME = threading.Lock()
+_SECONDS_TO_NOTICE = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,10 @@ class Runner:
 
     A job that fails gives `{"error": message}`, which is not kept. Every job gets one thread, so
     that its result does not depend on where it runs.
+
+    Args:
+        jobs: how many local processes to use.
+        scheduler: the address of a Dask scheduler to use instead.
     """
 
     folder: Path
@@ -40,23 +51,24 @@ class Runner:
     progress: Progress = silent
 
     def run(self, work: Work, jobs: Sequence[Job], stage: str = "runs") -> list[Result]:
+        """`work(job)` for each job. Both are JSON data, and other processes import `work`."""
         if self.jobs < 1:
             raise LongwayError(f"jobs must be at least 1, not {self.jobs}.")
         results = {i: found for i, job in enumerate(jobs) if (found := self._kept(job)) is not None}
         if pending := {i: job for i, job in enumerate(jobs) if i not in results}:
             self.progress(stage, len(results), len(jobs))
-            for index, result in self._execute(work, pending):
-                if "error" not in result:
-                    files.write_text(
-                        self._path(jobs[index]), json.dumps({"job": jobs[index], "result": result})
-                    )
-                results[index] = result
-                self.progress(stage, len(results), len(jobs))
+            with contextlib.closing(self._execute(work, pending)) as finished:
+                for index, result in finished:
+                    if "error" not in result:
+                        kept = json.dumps({"job": jobs[index], "result": result})
+                        files.write_text(self._path(jobs[index]), kept)
+                    results[index] = result
+                    self.progress(stage, len(results), len(jobs))
         return [results[index] for index in range(len(jobs))]
 
     def _path(self, job: Job) -> Path:
         digest = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()
-        return self.folder / f"{digest[:16]}.json"
+        return Path(self.folder) / f"{digest[:16]}.json"
 
     def _kept(self, job: Job) -> Result | None:
         try:
@@ -64,7 +76,7 @@ class Runner:
         except (DataError, ValueError, KeyError, TypeError):
             return None
 
-    def _execute(self, work: Work, jobs: dict[int, Job]) -> Iterator[tuple[int, Result]]:
+    def _execute(self, work: Work, jobs: dict[int, Job]) -> Finished:
         if self.scheduler is not None:
             return _on_cluster(work, jobs, self.scheduler)
         if self.jobs > 1:
@@ -84,33 +96,66 @@ def _attempt(work: Work, job: Job) -> Result:
             torch.set_num_threads(threads)
 
 
-def _in_processes(work: Work, jobs: dict[int, Job], workers: int) -> Iterator[tuple[int, Result]]:
-    """Each worker is a pool of its own, so that one that dies takes only its own job with it."""
-    context = multiprocessing.get_context("spawn")
+class _Worker:
+    """A local process. It is a pool of its own, so that if it dies, it takes only its own job."""
+
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pool = futures.ProcessPoolExecutor(1, context, _end_with_parent)
+        self._pid = self._pool.submit(os.getpid)
+
+    def submit(self, work: Work, job: Job) -> futures.Future[Result]:
+        if self._pid.exception() is not None:
+            raise LongwayError(
+                "a worker process could not start. Each imports your script, so put the call "
+                "under `if __name__ == '__main__':` in a file, or pass jobs=1."
+            )
+        return self._pool.submit(_attempt, work, job)
+
+    def stop(self, *, busy: bool = False) -> None:
+        if busy:
+            with contextlib.suppress(OSError):  # it may have ended by itself
+                os.kill(self._pid.result(), signal.SIGTERM)
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """Even a parent that is killed, and so cannot stop its workers, leaves none behind."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _in_processes(work: Work, jobs: dict[int, Job], workers: int) -> Finished:
     waiting = list(reversed(jobs))
-    idle = [futures.ProcessPoolExecutor(1, context) for _ in range(min(workers, len(jobs)))]
-    running: dict[futures.Future[Result], tuple[int, futures.ProcessPoolExecutor]] = {}
+    idle = [_Worker() for _ in range(min(workers, len(jobs)))]
+    running: dict[futures.Future[Result], tuple[int, _Worker]] = {}
     try:
         while waiting or running:
             while waiting and idle:
-                index, pool = waiting.pop(), idle.pop()
-                running[pool.submit(_attempt, work, jobs[index])] = index, pool
+                future = idle[-1].submit(work, jobs[waiting[-1]])
+                running[future] = waiting.pop(), idle.pop()
             future = next(futures.as_completed(running))
-            index, pool = running.pop(future)
-            idle.append(pool)
-            try:
-                result = future.result()
-            except futures.BrokenExecutor:
-                result = {"error": "its process died, perhaps for lack of memory"}
-                idle.pop().shutdown()
-                idle.append(futures.ProcessPoolExecutor(1, context))
-            yield index, result
+            index, worker = running.pop(future)
+            if isinstance(future.exception(), futures.BrokenExecutor):
+                worker.stop()
+                idle.append(_Worker())
+                yield index, {"error": "its process died, perhaps for lack of memory"}
+            else:
+                idle.append(worker)
+                yield index, future.result()
     finally:
-        for pool in [*idle, *(pool for _, pool in running.values())]:
-            pool.shutdown(wait=not running, cancel_futures=True)
+        for _, worker in running.values():
+            worker.stop(busy=True)
+        for worker in idle:
+            worker.stop()
 
 
-def _on_cluster(work: Work, jobs: dict[int, Job], address: str) -> Iterator[tuple[int, Result]]:
+def _on_cluster(work: Work, jobs: dict[int, Job], address: str) -> Finished:
     """The scheduler runs a job again if its worker dies. Workers need longway and the data."""
     try:
         import distributed
@@ -121,10 +166,19 @@ def _on_cluster(work: Work, jobs: dict[int, Job], address: str) -> Iterator[tupl
     except (OSError, ValueError) as error:
         raise LongwayError(f"there is no Dask scheduler at {address}: {error}") from None
     with client:
-        submitted = {client.submit(_attempt, work, job, pure=False): i for i, job in jobs.items()}
-        for future in distributed.as_completed(submitted, loop=client.loop):
-            try:
-                result = future.result()
-            except Exception as error:
-                result = {"error": f"{type(error).__name__}: {error}"}
-            yield submitted.pop(future), result
+        executor = client.get_executor(pure=False)
+        running = {executor.submit(_attempt, work, job): index for index, job in jobs.items()}
+        had_workers = True
+        while running:
+            done, _ = futures.wait(running, _SECONDS_TO_NOTICE, futures.FIRST_COMPLETED)
+            for future in done:
+                try:
+                    result = future.result()
+                except Exception as error:
+                    result = {"error": f"{type(error).__name__}: {error}"}
+                yield running.pop(future), result
+            has_workers = bool(done or client.nthreads())
+            if had_workers and not has_workers:
+                message = "The scheduler at %s has no workers. Waiting for one: dask worker %s"
+                logging.getLogger("longway").warning(message, address, address)
+            had_workers = has_workers

@@ -38,6 +38,7 @@ class Anchors:
         self.targets = values[self.items].astype(np.int64)
         _, groups, sizes = np.unique(self.targets, axis=0, return_inverse=True, return_counts=True)
         self._sizes = sizes[groups.ravel()]
+        """For each annotated input, how many have the same annotation."""
         scarce = np.flatnonzero(self._sizes < _SCARCE)
         self._scarce = scarce if len(scarce) <= _MOST_SCARCE else scarce[:0]
         self._neighbours = self._nearest(len(values), max(map(len, encoder.domains)))
@@ -60,12 +61,11 @@ class Anchors:
         distinct = np.unique(points.numpy(), axis=0, return_index=True)[1]
         distinct = distinct[distinct >= len(self._scarce)]
         wanted = min(_TAUGHT + _HELD_OUT, len(distinct) // (3 * classes))  # well within one class
+        if not wanted:
+            return none
         distances = torch.cdist(points[: len(self._scarce)], points[distinct])
-        return (
-            items[distinct[distances.topk(wanted, largest=False).indices.numpy()]]
-            if wanted
-            else none
-        )
+        nearest: Indices = distances.topk(wanted, largest=False).indices.numpy()
+        return np.asarray(items[distinct[nearest]])
 
     def draw(
         self,
@@ -84,17 +84,18 @@ class Anchors:
         if omit is not None and len(self._scarce) > 1:
             weights[self._scarce[omit % len(self._scarce)]] = 0
         chosen = random.choice(len(self.items), size, p=weights / weights.sum())
-        items, taught = self.items[chosen], self._neighbours.shape[1] // 3
+        items = self.items[chosen]
+        taught = self._neighbours.shape[1] // 3
         if neighbours and taught:
             swapped = np.isin(chosen, self._scarce) & (random.random(size) < 0.5)
             ranks = random.integers(taught, size=swapped.sum())
             items[swapped] = self._neighbours[np.searchsorted(self._scarce, chosen[swapped]), ranks]
         return items, self.targets[chosen]
 
-    def witnesses(self) -> tuple[Indices, NDArray[np.int64]]:
+    def held_out(self) -> tuple[Indices, NDArray[np.int64]]:
         """The neighbours that are never taught, and the targets that they should mostly share."""
-        held_out = self._neighbours[:, self._neighbours.shape[1] // 3 :]
-        return held_out.ravel(), self.targets[self._scarce].repeat(held_out.shape[1], axis=0)
+        untaught = self._neighbours[:, self._neighbours.shape[1] // 3 :]
+        return untaught.ravel(), self.targets[self._scarce].repeat(untaught.shape[1], axis=0)
 
 
 def _summary(inputs: Tensor) -> Tensor:

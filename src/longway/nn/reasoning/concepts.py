@@ -1,0 +1,247 @@
+"""The distribution over concepts, and the layout of its logits. No other file knows that layout."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longway.errors import DataError
+from longway.knowledge import Knowledge
+from longway.knowledge.variables import Domain, Variable
+from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Tensors
+
+
+class ConceptDistribution(Mapping[str, Tensor]):
+    """p(c|x) for a batch: independent concepts, or a mixture Σ_k w_k Π_i p_k(c_i|x) of such.
+
+    It also maps each concept to the logits of its marginal, so it goes wherever logits do.
+
+    Args:
+        logits: by concept, `(*batch, *array_shape, n_values)`. A boolean takes one logit:
+            `(*batch, *array_shape)`. A list of such dicts gives the components of a mixture.
+        weights: those of the components, `(k,)` or `(k, *batch)`. By default they are equal.
+    """
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        logits: Tensors | Sequence[Tensors],
+        *,
+        weights: Tensor | Sequence[float] | None = None,
+    ) -> None:
+        components = list(logits) if isinstance(logits, Sequence) else [logits]
+        shapes = [_batch_shape(knowledge, component) for component in components]
+        if not shapes or any(shape != shapes[0] for shape in shapes):
+            raise DataError(f"a mixture needs components of one batch shape, not {shapes}.")
+        self.knowledge = knowledge
+        self.batch_shape = shapes[0]
+        self.components = [dict(component) for component in components]
+        self.log_weights: Tensor | None = None
+        """`(k, rows)` for a mixture, where `rows` is the size of the batch. Otherwise None."""
+        if len(components) > 1:
+            self.log_weights = self._normalised(weights)
+
+    def _normalised(self, weights: Tensor | Sequence[float] | None) -> Tensor:
+        count = len(self.components)
+        like = self.flat()
+        weights = [1.0] * count if weights is None else weights
+        weights = torch.as_tensor(weights, dtype=like.dtype, device=like.device)
+        if tuple(weights.shape) not in ((count,), (count, *self.batch_shape)):
+            raise DataError(f"{count} components cannot have weights of shape {weights.shape}.")
+        if weights.is_cpu and not ((weights >= 0).all() and (weights.sum(0) > 0).all()):
+            raise DataError("the weights of a mixture must be at least 0, and not all 0.")
+        return (weights / weights.sum(0)).log().reshape(count, -1).expand(count, len(like) // count)
+
+    @classmethod
+    def of(cls, knowledge: Knowledge, logits: Tensors) -> ConceptDistribution:
+        """`logits` as a distribution. One that is a distribution already stays as it is."""
+        return logits if isinstance(logits, ConceptDistribution) else cls(knowledge, logits)
+
+    @classmethod
+    def from_log_marginals(cls, knowledge: Knowledge, marginals: Tensors) -> ConceptDistribution:
+        """The independent concepts that have these `log_marginals`."""
+        concepts = knowledge.concepts.items()
+        return cls(knowledge, {name: _logits(v.domain, marginals[name]) for name, v in concepts})
+
+    def with_given(self, given: Tensors) -> ConceptDistribution:
+        """The same distribution, which also holds the values of `[given]` variables."""
+        other = copy.copy(self)
+        other.components = [{**component, **given} for component in self.components]
+        return other
+
+    def __getitem__(self, name: str) -> Tensor:
+        if self.log_weights is None or name not in self.knowledge.concepts:
+            return self.components[0][name]
+        return _logits(self.knowledge.concepts[name].domain, self.log_marginal(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.components[0])
+
+    def __len__(self) -> int:
+        return len(self.components[0])
+
+    # Queries
+
+    def log_marginal(self, name: str) -> Tensor:
+        """log p(one concept): `(*batch, *array_shape, n_values)`, for a boolean too."""
+        variable = self.knowledge.concepts[name]
+        if self.log_weights is None:
+            return log_probabilities(variable.domain, self.components[0][name])
+        mixed = self.mix(self._per_component(variable))
+        return mixed.reshape(*self.batch_shape, *variable.shape, len(variable.domain))
+
+    def log_marginals(self) -> dict[str, Tensor]:
+        """The `log_marginal` of every concept."""
+        return {name: self.log_marginal(name) for name in self.knowledge.concepts}
+
+    def marginals(self) -> dict[str, Tensor]:
+        """As `log_marginals`, in probabilities."""
+        return {name: marginal.exp() for name, marginal in self.log_marginals().items()}
+
+    def log_prob(self, concepts: Tensors, *, mask: Tensors | None = None) -> Tensor:
+        """log p(concepts), jointly: `(*batch,)`. One that is left out or masked is summed over."""
+        codec.check_names([*concepts, *(mask or {})], self.knowledge.concepts, "concept")
+        total = self.flat()[:, :0].sum(1)
+        for name, values in concepts.items():
+            variable = self.knowledge.concepts[name]
+            found = codec.positions(
+                variable, values, self.batch_shape, total, (mask or {}).get(name)
+            )
+            total = total + codec.picked(self._per_component(variable), self.repeat(found)).sum(1)
+        return self.mix(total).reshape(self.batch_shape)
+
+    def kl(self, other: Tensors) -> Tensor:
+        """Σ_i KL(p(C_i) ‖ other(C_i)): `(*batch,)`.
+
+        For independent concepts that is the KL of the whole. Of a mixture it takes the marginals.
+        """
+        other = self.of(self.knowledge, other)
+        if other.batch_shape != self.batch_shape:
+            raise DataError(f"batch shapes differ: {self.batch_shape} and {other.batch_shape}.")
+        terms = [
+            kl(self.log_marginal(name), other.log_marginal(name), len(self.batch_shape))
+            for name in self.knowledge.concepts
+        ]
+        return torch.stack(terms).sum(0)
+
+    # For code that reasons on each component: they lie one after another along the first axis.
+
+    def flat(self) -> Tensor:
+        """All logits side by side, in at least float32: `(k * rows, outputs)`."""
+        rows = math.prod(self.batch_shape)
+        concepts = self.knowledge.concepts.items()
+        blocks = [
+            torch.cat([own[n].reshape(rows, math.prod(logit_shape(v))) for n, v in concepts], 1)
+            for own in self.components
+        ]
+        flat = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+        return flat.to(torch.promote_types(flat.dtype, torch.float32))
+
+    def repeat(self, values: Tensor) -> Tensor:
+        """From `(rows, n)` to `(k * rows, n)`."""
+        return values if self.log_weights is None else values.repeat(len(self.components), 1)
+
+    def mix(self, scores: Tensor) -> Tensor:
+        """log Σ_k w_k exp(score_k), from `(k * rows, ...)` to `(rows, ...)`."""
+        return scores if self.log_weights is None else mixed(scores, self.log_weights)
+
+    def _per_component(self, variable: Variable) -> Tensor:
+        """One concept's log-probabilities: `(k * rows, elements, n_values)`."""
+        logits = torch.stack([component[variable.name] for component in self.components])
+        log_probs = log_probabilities(variable.domain, logits)
+        return log_probs.reshape(-1, len(variable.slots), len(variable.domain))
+
+
+def mixed(scores: Tensor, log_weights: Tensor) -> Tensor:
+    """`ConceptDistribution.mix`. Where all components give -inf, the gradient is 0, not NaN."""
+    weights = log_weights.reshape(*log_weights.shape, *[1] * (scores.dim() - 1))
+    scores = scores.unflatten(0, log_weights.shape) + weights
+    impossible = (scores == -math.inf).all(0)
+    return scores.masked_fill(impossible, 0).logsumexp(0).masked_fill(impossible, -math.inf)
+
+
+def kl(log_p: Tensor, log_q: Tensor, batch_axes: int = 1) -> Tensor:
+    """KL(p ‖ q) over the last axis, summed over all but the batch axes. 0 log 0 is 0."""
+    ratio = (log_p - log_q).masked_fill(log_p == -math.inf, 0)
+    return (log_p.exp() * ratio).flatten(batch_axes).sum(-1)
+
+
+# The layout: a boolean has one logit, and anything else has one for each value.
+
+
+def logit_width(domain: Domain) -> int:
+    return 1 if domain.kind == "bool" else len(domain)
+
+
+def logit_shape(variable: Variable) -> tuple[int, ...]:
+    """The shape of one example's logits."""
+    if variable.domain.kind == "bool":
+        return variable.shape
+    return (*variable.shape, len(variable.domain))
+
+
+def log_probabilities(domain: Domain, logits: Tensor) -> Tensor:
+    """Log-probabilities of shape `(..., n_values)`, in at least float32."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if domain.kind == "bool":
+        return functional.logsigmoid(torch.stack([-logits, logits], dim=-1))
+    return logits.log_softmax(dim=-1)
+
+
+def _logits(domain: Domain, log_probs: Tensor) -> Tensor:
+    return log_probs[..., 1] - log_probs[..., 0] if domain.kind == "bool" else log_probs
+
+
+def split_logits(knowledge: Knowledge, flat: Tensor) -> dict[str, Tensor]:
+    """The inverse of `ConceptDistribution.flat`."""
+    shapes = {name: logit_shape(variable) for name, variable in knowledge.concepts.items()}
+    pieces = flat.split([math.prod(shape) for shape in shapes.values()], 1)
+    return {
+        n: piece.reshape(len(flat), *shapes[n]) for n, piece in zip(shapes, pieces, strict=True)
+    }
+
+
+def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) -> list[Tensor]:
+    """For each run of so many slots with one domain: `(rows, slots * n_values)`."""
+    pieces = flat.split([count * logit_width(domain) for domain, count in runs], 1)
+    found = []
+    for (domain, count), piece in zip(runs, pieces, strict=True):
+        logits = piece if domain.kind == "bool" else piece.unflatten(1, (count, len(domain)))
+        found.append(log_probabilities(domain, logits).flatten(1))
+    return found
+
+
+def _batch_shape(knowledge: Knowledge, logits: Tensors) -> tuple[int, ...]:
+    """The batch shape that all of `logits` share."""
+    if not isinstance(logits, Mapping):
+        raise DataError(
+            f"logits must be a dict with the keys {list(knowledge.concepts)}, "
+            f"not a {type(logits).__name__}."
+        )
+    if isinstance(logits, ConceptDistribution) and logits.log_weights is not None:
+        raise DataError("a mixture cannot be a component of another. Pass its components.")
+    shapes = {}
+    for name, variable in knowledge.concepts.items():
+        if name not in logits:
+            raise DataError(f"there are no logits for the concept {name!r}.")
+        if not isinstance(logits[name], Tensor) or not logits[name].is_floating_point():
+            raise DataError(f"the logits for {name!r} must be a floating-point tensor.")
+        shape, tail = tuple(logits[name].shape), logit_shape(variable)
+        if len(shape) < len(tail) or shape[len(shape) - len(tail) :] != tail:
+            wanted = ", ".join(["*batch", *map(str, tail)])
+            raise DataError(f"the logits for {name!r} have the shape {shape}, not ({wanted}).")
+        shapes[name] = shape[: len(shape) - len(tail)]
+    first, *others = shapes
+    for name in others:
+        if shapes[name] != shapes[first]:
+            raise DataError(
+                f"batch shapes must be equal, but {first!r} has {shapes[first]} and {name!r} has "
+                f"{shapes[name]}. A boolean concept takes one logit, with no axis of its own."
+            )
+    return shapes[first]

@@ -1,0 +1,149 @@
+"""What is trained: built as the settings describe, unless the user brings their own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from longway import continual
+from longway.errors import LongwayError
+from longway.knowledge import Knowledge
+from longway.nn import predictors
+from longway.nn.encoders.networks import Shape
+from longway.nn.encoders.perception import Encoders, Perception
+from longway.nn.encoders.reconstruction import Reconstruction
+from longway.nn.model import Model, evaluating
+from longway.nn.predictors import Predictor
+from longway.settings import Settings, StreamSettings
+from longway.training.fitting.optimizing import OwnOptimizer
+from longway.training.fitting.terms import Plain, Terms
+
+OwnPredictor = Predictor | Callable[[Knowledge], Predictor]
+
+_STYLE_DIMENSIONS = 10
+#: Each strategy's class, and the settings that it takes.
+_STRATEGIES: dict[str, tuple[type[continual.Strategy], tuple[str, ...]]] = {
+    "naive": (continual.Naive, ()),
+    "offline": (continual.Offline, ()),
+    "restart": (continual.Restart, ()),
+    "lwf": (continual.LwF, ("alpha",)),
+    "ewc": (continual.EWC, ("alpha",)),
+    "er": (continual.ER, ("replay_size",)),
+    "der": (continual.DER, ("replay_size", "alpha")),
+    "der++": (continual.DERPlusPlus, ("replay_size", "alpha", "beta")),
+    "cool": (continual.COOL, ("replay_size", "alpha", "beta", "direction")),
+}
+#: The settings that describe a component, and so mean nothing beside the user's own.
+_DESCRIBED_BY = {
+    "predictor": ("method", "satisfied", "semantic_weight", "exists_p", "label_noise"),
+    "optimizer": ("learning_rate",),
+    "strategy": ("strategy", "memory", "replay_size", "alpha", "beta", "direction", "smoothing"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Components:
+    """The user's own code, as `train` takes it. None stands for what the settings describe."""
+
+    encoders: Encoders = None
+    decoder: Callable[[int], nn.Module] | None = None
+    predictor: OwnPredictor | None = None
+    strategy: continual.Strategy | None = None
+    optimizer: OwnOptimizer | None = None
+    terms: Terms | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.strategy, continual.Strategy | None):
+            raise LongwayError(
+                f"strategy = {self.strategy!r} is not a longway.continual.Strategy, such as "
+                "COOL(memory=200). Only train_stream also takes a name."
+            )
+        for name in ("predictor", "optimizer"):
+            if isinstance(own := getattr(self, name), str):
+                raise LongwayError(f"{name} takes an object or a function, not the name {own!r}.")
+
+    def warnings(self, settings: Settings) -> list[str]:
+        """One for each setting that was changed in vain."""
+        fields = type(settings).model_fields
+        return [
+            f"The setting {name} had no effect, since you passed your own {component}."
+            for component, names in _DESCRIBED_BY.items()
+            if getattr(self, component) is not None
+            for name in names
+            if name in fields and getattr(settings, name) != fields[name].default
+        ]
+
+
+def build_predictor(knowledge: Knowledge, settings: Settings, components: Components) -> Predictor:
+    if (own := components.predictor) is not None:
+        predictor = own if isinstance(own, nn.Module) else own(knowledge)
+        if not isinstance(predictor, Predictor):
+            raise LongwayError("predictor must be a longway.nn.Predictor, or return one.")
+        if predictor.knowledge.tables != knowledge.tables:
+            raise LongwayError(
+                f"the predictor was built for other rules than those of {knowledge.source}. "
+                "Pass a function from the knowledge to a predictor."
+            )
+        return predictor
+    noise = settings.label_noise if settings.contradictions == "noise" else 0.0
+    if settings.method == "dpl":
+        return predictors.DeepProbLog(knowledge, satisfied=settings.satisfied, label_noise=noise)
+    if settings.method == "ltn":
+        return predictors.LogicTensorNetwork(knowledge, p=settings.exists_p)
+    if settings.method == "cbm":
+        return predictors.ConceptBottleneck(knowledge, label_noise=noise)
+    return predictors.SemanticLoss(knowledge, weight=settings.semantic_weight, label_noise=noise)
+
+
+def build_model(
+    knowledge: Knowledge, settings: Settings, shapes: Mapping[str, Shape], components: Components
+) -> Model:
+    perception = Perception(
+        knowledge,
+        components.encoders,
+        shapes=shapes,
+        extractor=settings.extractor,
+        style=_STYLE_DIMENSIONS if settings.reconstruction else 0,
+        augmented=settings.augment,
+    )
+    model = Model(perception, build_predictor(knowledge, settings, components))
+    materialise(model.to(settings.device), shapes)
+    return model
+
+
+def materialise(model: Model, shapes: Mapping[str, Shape]) -> None:
+    """Give lazy layers, such as `nn.LazyLinear`, their weights, so that those can be copied."""
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        device = model.perception.order.device
+        with evaluating(model), torch.no_grad():
+            model({name: torch.zeros(2, *shape, device=device) for name, shape in shapes.items()})
+
+
+def build_reconstruction(
+    perception: Perception, settings: Settings, components: Components
+) -> Reconstruction | None:
+    if not settings.reconstruction:
+        return None
+    pairs = zip(perception.encoders, perception.widths, strict=True)
+    latents = sum(len(e.inputs) * (perception.style + sum(widths)) for e, widths in pairs)
+    decoder = components.decoder(latents) if components.decoder else None
+    reconstruction = Reconstruction(perception, decoder=decoder, beta=settings.style_weight)
+    return reconstruction.to(settings.device)
+
+
+def build_strategy(settings: Settings, components: Components) -> continual.Strategy:
+    if components.strategy is not None:
+        if settings.label_weight != 1:
+            raise LongwayError("label_weight cannot be set beside your own strategy.")
+        return components.strategy
+    if not isinstance(settings, StreamSettings):
+        return Plain(label_weight=settings.label_weight, concept_weight=settings.concept_weight)
+    kind, names = _STRATEGIES[settings.strategy]
+    options: dict[str, Any] = settings.model_dump(
+        include={*names, "concept_weight", "smoothing"}, exclude_none=True
+    )
+    if issubclass(kind, continual.Replay):
+        options["memory"] = continual.Memory(settings.memory, seed=settings.seed)
+    return kind(**options)

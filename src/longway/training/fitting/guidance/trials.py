@@ -1,0 +1,171 @@
+"""Random restarts: what varies between trials, where each starts, and which one is kept."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from longway.nn import Perception
+from longway.settings import Settings
+from longway.training.fitting.states import State, nested, part_of
+
+_LEAST_TRIALS = 3
+_SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
+
+
+class Trial(BaseModel):
+    """How one restart of guided training did."""
+
+    label_loss: float
+    frequency_loss: float
+    """How far the predicted frequencies are from the expected ones. Merged values raise it."""
+    annotations: float | None
+    """The share of annotated inputs that it predicts as annotated."""
+    neighbours: float | None
+    """The same for the inputs that look most like them."""
+
+    @property
+    def agreement(self) -> float:
+        """The mean of `annotations` and `neighbours`."""
+        shares = [share for share in (self.annotations, self.neighbours) if share is not None]
+        return sum(shares) / len(shares) if shares else 1.0
+
+    @property
+    def score(self) -> float:
+        """Lower is better."""
+        score = self.label_loss + self.frequency_loss + 1 - self.agreement
+        return math.inf if math.isnan(score) else score
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What varies between trials, so that no one assumption sinks them all."""
+
+    frequency_weight: float
+    annotation_weight: float
+    neighbours: bool
+    within_support: bool
+    covering: bool = False
+    """Also press for values that are hardly predicted, which the plain divergence lets go."""
+    omit: int | None = None
+    """Later trials each leave out one annotation, in case an odd-looking input is misleading."""
+
+
+_RECIPES = (
+    Recipe(10, 1.0, neighbours=True, within_support=True),
+    Recipe(10, 0.3, neighbours=False, within_support=False, covering=True),
+    Recipe(5, 0.5, neighbours=True, within_support=True, covering=True),
+    Recipe(20, 0.5, neighbours=True, within_support=True, covering=True),
+    Recipe(3, 1.0, neighbours=True, within_support=False),
+    Recipe(10, 1.0, neighbours=False, within_support=True, covering=True),
+    Recipe(1, 1.0, neighbours=True, within_support=True),
+)
+
+
+def recipe_for(number: int) -> Recipe:
+    recipe = _RECIPES[number % len(_RECIPES)]
+    return recipe if number < _LEAST_TRIALS else replace(recipe, omit=number - _LEAST_TRIALS)
+
+
+class Restarts:
+    """Resets `module` for each trial, and keeps the weights of the best.
+
+    Args:
+        trials: the list to which each finished trial is added.
+        rebuild: given a trial's number, draws new weights wherever it can. An encoder that it
+            leaves alone may be pretrained, and so gets only a new last layer. With None, all
+            trials start from the same weights.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        perception: Perception,
+        settings: Settings,
+        trials: list[Trial],
+        rebuild: Callable[[int], None] | None,
+    ) -> None:
+        self._module, self._perception, self._settings = module, perception, settings
+        self._trials, self._rebuild = trials, rebuild
+        self._first: State = {}
+        self._best: State = {}
+        self._concepts: dict[str, Tensor] = {}
+        """By the number of each trial, what it predicts on some rows."""
+
+    @property
+    def _best_number(self) -> int:
+        return min(range(len(self._trials)), key=lambda number: self._trials[number].score)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the trials are spent, or the best is convincing and another has its concepts."""
+        if len(self._trials) >= self._settings.restarts:
+            return True
+        if len(self._trials) < _LEAST_TRIALS:
+            return False
+        best = self._concepts[str(self._best_number)]
+        shares = [float((found == best).float().mean()) for found in self._concepts.values()]
+        confirmed = sum(share >= _SAME_CONCEPTS for share in shares) >= 2
+        return confirmed and self._trials[self._best_number].agreement >= _CONVINCING
+
+    def begin(self) -> int:
+        """Set the weights for the next trial, and return its number."""
+        number = len(self._trials)
+        self._first = self._first or copy.deepcopy(self._module.state_dict())
+        self._module.load_state_dict(self._first)
+        if number and self._rebuild is not None:
+            networks = self._perception.networks
+            before = [[p.detach().clone() for p in network.parameters()] for network in networks]
+            self._rebuild(number)
+            random = np.random.default_rng([self._settings.seed, number])
+            for network, weights, widths in zip(
+                networks, before, self._perception.widths, strict=True
+            ):
+                if all(map(torch.equal, network.parameters(), weights)):
+                    _redraw_last_layer(network, sum(widths) + 2 * self._perception.style, random)
+        return number
+
+    def end(self, trial: Trial, concepts: Tensor) -> None:
+        number = len(self._trials)
+        self._trials.append(trial)
+        self._concepts[str(number)] = concepts
+        if self._best_number == number:
+            self._best = copy.deepcopy(self._module.state_dict())
+
+    def keep_best(self) -> None:
+        """Go back to the weights with which the best trial ended."""
+        if self._best:
+            self._module.load_state_dict(self._best)
+        self._first, self._best = {}, {}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return nested(first=self._first, best=self._best, concepts=self._concepts)
+
+    def load_state_dict(self, state: State) -> None:
+        self._first = part_of(state, "first") or self._first
+        self._best, self._concepts = part_of(state, "best"), part_of(state, "concepts")
+
+
+@torch.no_grad()
+def _redraw_last_layer(network: nn.Module, outputs: int, random: np.random.Generator) -> None:
+    """As PyTorch initialises a linear layer. What is frozen stays."""
+    matrices = [
+        (layer, weight)
+        for layer in network.modules()
+        for weight in layer.parameters(recurse=False)
+        if weight.dim() > 1
+    ]
+    if not matrices:
+        return
+    # A module need not declare its layers in the order in which it applies them.
+    heads = [(layer, weight) for layer, weight in matrices if len(weight) == outputs]
+    layer, weight = (heads or matrices)[-1]
+    bound = weight[0].numel() ** -0.5
+    for parameter in (weight, getattr(layer, "bias", None)):
+        if isinstance(parameter, Tensor) and parameter.requires_grad:
+            parameter.copy_(torch.from_numpy(random.uniform(-bound, bound, parameter.shape)))

@@ -1,0 +1,1 @@
+"""Runs, and their folders. No other room knows those."""

@@ -1,0 +1,126 @@
+"""`train`: from a task and data to a run."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Unpack
+
+from torch import nn
+
+from longway import files
+from longway.continual import Strategy
+from longway.data.inputs.reader import InputReader
+from longway.data.loading import Data, read_examples
+from longway.knowledge.alignment import aligned
+from longway.knowledge.task import Task, as_knowledge
+from longway.nn.encoders.perception import Encoders
+from longway.progress import Progress, silent
+from longway.settings import Settings
+from longway.tables.opening import TableLike
+from longway.training.fitting.components import Components, OwnPredictor
+from longway.training.fitting.learner import Learner
+from longway.training.fitting.optimizing import OwnOptimizer
+from longway.training.fitting.preparing import prepare
+from longway.training.fitting.schedule import check_device
+from longway.training.fitting.terms import Terms
+from longway.training.fitting.trainer import Observers, StepMetrics
+from longway.training.options import Options, asked_for, spelt_out
+from longway.training.runs.fingerprint import Fingerprint
+from longway.training.runs.folder import RunFolder
+from longway.training.runs.learning import learn
+from longway.training.runs.record import new_record
+from longway.training.runs.run import Run, stored_perception
+from longway.training.runs.writing import Start, check_free, writing
+from longway.training.scoring.evaluation import evaluate_training
+
+
+@spelt_out(Settings)
+def train(
+    knowledge: Task,
+    data: Data,
+    *,
+    settings: Settings | None = None,
+    support: TableLike | None = None,
+    encoders: Encoders = None,
+    predictor: OwnPredictor | None = None,
+    strategy: Strategy | None = None,
+    optimizer: OwnOptimizer | None = None,
+    terms: Terms | None = None,
+    decoder: Callable[[int], nn.Module] | None = None,
+    init: Run | files.StrPath | None = None,
+    out: files.StrPath | None = None,
+    overwrite: bool = False,
+    callback: Callable[[StepMetrics], object] | None = None,
+    progress: Progress = silent,
+    **options: Unpack[Options],
+) -> Run:
+    """Train encoders through the rules. With annotations in the data, the training is guided.
+
+    Only the training rows' concepts are annotations. Those of other splits are for scoring alone.
+
+    Args:
+        data: the path of a data table, or a data set whose items are dicts.
+        settings: `method` and all that follow it, in one object. A keyword overrides it.
+        support: the combinations that occur. It sharpens the guidance and the run's audit.
+        encoders: a network, which is trained in place, or a factory `(shape, outputs)`, or a dict
+            of those by encoder name. By default, a small CNN or an MLP.
+        predictor: a `longway.nn.Predictor`, or a function from the knowledge to one.
+        strategy: a `longway.continual.Strategy`, whose terms replace the label and concept losses.
+        optimizer: a torch optimiser, or a function from the parameters to one. The learning rate
+            of each of its groups is the peak of that group's schedule.
+        terms: more loss terms, as `{name: function of a longway.nn.Step}` or a list of
+            `longway.nn.LossPart`. Those that are modules are trained too.
+        decoder: for reconstruction, a factory that takes the number of latents.
+        init: a run whose encoders to start from.
+        out: a run folder to write. If it holds this same run unfinished, training resumes.
+        overwrite: replace the run in `out`, once the new one is finished.
+        callback: gets the `StepMetrics` of each step.
+        progress: gets the name of a stage, the steps done in it, and its number of steps.
+    """
+    task, chosen = as_knowledge(knowledge), Settings.checked(**asked_for(settings, options))
+    components = Components(
+        encoders=encoders,
+        decoder=decoder,
+        predictor=predictor,
+        strategy=strategy,
+        optimizer=optimizer,
+        terms=terms,
+    )
+    check_device(chosen.device)
+    if out is not None:
+        check_free(out, overwrite=overwrite)
+    task.require_models()
+
+    reader = InputReader({}, chosen.image_size, chosen.backbone, chosen.device, progress)
+    initial = None
+    if isinstance(init, Run):
+        aligned(init.knowledge, task)
+        reader.formats = dict(init.record.inputs)
+        initial = copy.deepcopy(init.model.perception.state_dict())
+    elif init is not None:
+        reader.formats, initial = stored_perception(init, task)
+    lesson = prepare(read_examples(task, data, reader=reader), chosen, support)
+    examples = lesson.examples
+
+    learner = Learner(task, examples.shapes, chosen, components, initial)
+    if out is None or overwrite or not RunFolder(out).record.exists():
+        learner.require_noise_model()
+    weights = None if initial is None else learner.perception.state_dict()
+    fingerprint = Fingerprint(examples, lesson.support, weights)
+    record = new_record(examples, chosen, components)
+    record.fingerprint = fingerprint.text
+    start = Start(task, record, lesson.support, fingerprint.matches, [task.source, data, support])
+
+    stored = contextlib.nullcontext() if out is None else writing(out, start, overwrite=overwrite)
+    with stored as folder:
+        learn(learner, lesson, fingerprint, record, folder, Observers(progress, callback))
+        model = learner.model_for(task)
+        evaluation = partial(evaluate_training, model, examples, lesson.support, chosen.extractor)
+        run = Run(
+            model, record, lesson.support, evaluation, examples.split("train").input_digests()
+        )
+        run.reconstruction = learner.reconstruction
+        if folder is not None:
+            run.finish(folder)
+    return run
