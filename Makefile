@@ -2,17 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+PUBLIC := knowledge shortcuts metrics nn nn.papers continual data training report errors
+
+.PHONY: demo docs lint quick test
 
 demo: .venv/.installed
 	$(BIN)/longway demo
 
-test: .venv/.installed-dev
+test: lint docs
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2
+
+quick: lint
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+
+docs: .venv/.installed-dev
+	$(BIN)/pdoc --docformat google --output-directory site longway $(addprefix longway.,$(PUBLIC))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """Tasks and small data sets that several test files use."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +54,31 @@ def biased_examples(seed=0):
 
 
 QUICK = {"epochs": 4, "trial_steps": 40, "restarts": 3, "batch_size": 32, "learning_rate": 0.01}
+
+
+def linear(shape, outputs):
+    """The encoder of the stored runs."""
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(math.prod(shape), outputs))
+
+
+def on_numbers(rule="y == a + b", most=6):
+    """`adding`, where each input is four numeric columns."""
+    inputs = {
+        side: {"shows": [name], "columns": f"{side}_*", "encoder": "digit"}
+        for side, name in (("left", "a"), ("right", "b"))
+    }
+    return Knowledge.from_tables(adding(rule=rule, most=most).tables | {"inputs": inputs})
+
+
+def write_numbers(path, pairs, rows=96, seed=0, annotated=0, **columns):
+    """A simulated table for `on_numbers`. `columns` are functions of the row's number."""
+    random = np.random.default_rng(seed)
+    header = [f"{side}_{i}" for side in ("left", "right") for i in range(4)]
+    lines = [[*header, "y", "a", "b", *columns]]
+    for row in range(rows):
+        a, b = pairs[row % len(pairs)]
+        features = np.eye(4)[[a, b]].ravel() + random.normal(0, 0.1, 8)
+        truth = [a, b] if row < annotated else ["", ""]
+        lines.append([*features.round(2), a + b, *truth, *(f(row) for f in columns.values())])
+    Path(path).write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    return path

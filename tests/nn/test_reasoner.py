@@ -12,7 +12,7 @@ import torch
 
 from longway import Knowledge
 from longway.errors import DataError, LimitError, TaskError
-from longway.nn import Reasoner
+from longway.nn import ConceptDistribution, Reasoner
 from longway.nn.reasoning.concepts import log_probabilities, logit_shape
 
 
@@ -47,6 +47,56 @@ def satisfiable_task(seed):
             continue
         if rows := [row for row in brute.models(knowledge) if row[-2] == seed % 2]:
             return knowledge, rows
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_mixture_matches_brute_force(seed, any_order):
+    knowledge, rows = satisfiable_task(seed)
+    parts, shares = [random_logits(knowledge, seed=seed + i) for i in range(3)], [0.5, 0.3, 0.2]
+    mixture = ConceptDistribution(knowledge, parts, weights=shares)
+    result = Reasoner(knowledge)(mixture, given={"p": torch.tensor(seed % 2)})
+    mass = sum(
+        w * world_probabilities(knowledge, p, rows) for w, p in zip(shares, parts, strict=True)
+    )
+    z = collections.Counter(row[:-1] for row in rows)
+    weights = mass / torch.tensor([z[row[:-1]] for row in rows])
+    labels, a = torch.tensor([(row[-1] - 1, row[0]) for row in rows]).T
+    leaves = [value for part in parts for value in part.values()]
+    for y in labels.unique().tolist():
+        found, expected = result.log_prob({"y": torch.tensor(y)}), weights[labels == y].sum().log()
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(result.log_satisfied({"y": y}), mass[labels == y].sum().log())
+        gradients = (torch.autograd.grad(v, leaves, retain_graph=True) for v in (found, expected))
+        torch.testing.assert_close(*gradients)
+        by_a = torch.stack([weights[(labels == y) & (a == value)].sum() for value in range(3)])
+        torch.testing.assert_close(result.posterior({"y": y})["a"], by_a / by_a.sum())
+    totals = {y: weights[labels == y].sum().item() for y in labels.unique().tolist()}
+    assert totals[result.mode["y"].item()] == pytest.approx(max(totals.values()))
+
+
+@pytest.mark.parametrize("components", [1, 3])
+def test_the_concept_distribution_matches_brute_force(components):
+    knowledge = Knowledge(concepts={"n": "1..3", "flag": "bool"}, rules={"r": "n > 0"})
+    parts = [random_logits(knowledge, 5, seed=seed) for seed in range(components)]
+    weights = torch.rand(components, 5, dtype=torch.float64) + 0.1
+    found = ConceptDistribution(knowledge, parts, weights=weights)
+    joint = sum(
+        weight[:, None, None]
+        * part["n"].softmax(1)[:, :, None]
+        * torch.stack([-part["flag"], part["flag"]], 1).sigmoid()[:, None, :]
+        for weight, part in zip(weights / weights.sum(0), parts, strict=True)
+    )
+    marginals = {"n": joint.sum(2), "flag": joint.sum(1)}
+    torch.testing.assert_close(found.marginals(), marginals)
+    values = {"n": torch.tensor([1, 2, 3, 1, 2]), "flag": torch.tensor([0, 1, 0, 1, 1])}
+    both = joint[range(5), values["n"] - 1, values["flag"]]
+    torch.testing.assert_close(found.log_prob(values), both.log())
+    known = torch.tensor([True, False, True, False, True])
+    expected = both.where(known, marginals["n"][range(5), values["n"] - 1])
+    torch.testing.assert_close(found.log_prob(values, mask={"flag": known}), expected.log())
+    other = ConceptDistribution(knowledge, random_logits(knowledge, 5, seed=9))
+    kl = sum((p * (p / other.marginals()[name]).log()).sum(1) for name, p in marginals.items())
+    torch.testing.assert_close(found.kl(other), kl)
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -3,19 +3,27 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import tasks
+import torch
 
 import longway as lw
 
 ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCKS = [
-    pytest.param(language, code, id=f"{page.name} {language}")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pytest.param(
+        language,
+        code,
+        id=f"{page.name} {language}",
+        marks=[pytest.mark.slow] if "mnist" in code else [],
+    )
+    for page in PAGES
     for language, code in re.findall(
         r"```(python|toml)\n(.*?)```", page.read_text("utf-8"), re.DOTALL
     )
@@ -23,14 +31,28 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_code_in_the_docs_runs(language, code, write, monkeypatch):
+def test_code_in_the_docs_runs(language, code, write, monkeypatch, tmp_path):
     if language == "toml":
         assert lw.Knowledge.load(write("task.toml", code)).models
         return
-    monkeypatch.chdir(ROOT)
+    shutil.copytree(tasks.EXAMPLES, tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
     names = {}
     exec(code, names)
-    assert names["loss"].isfinite()
+    if "accuracy" in names:
+        assert names["accuracy"] >= 0.97
+    else:
+        assert torch.as_tensor(names["loss"]).isfinite()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 @pytest.mark.parametrize("path", sorted(tasks.EXAMPLES.rglob("*.toml")), ids=lambda path: path.name)
@@ -38,6 +60,7 @@ def test_example_tasks_are_deterministic(path):
     assert lw.Knowledge.load(path).deterministic
 
 
+@pytest.mark.slow
 def test_the_demo(cli, tmp_path):
     status, out, err = cli("demo", "--json", "--out", tmp_path / "demo.png")
     result = json.loads(out)

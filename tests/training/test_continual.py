@@ -315,3 +315,12 @@ def test_rendering_is_seeded_cached_and_resumable(cli, monkeypatch):
     assert torch.equal(
         cle4evr.load_cle4evr(knowledge)[1]["novel"][1]["left"], others["novel"][1]["left"]
     )
+
+
+@pytest.mark.parametrize("kind", [continual.ER, continual.DERPlusPlus, continual.COOL])
+def test_the_model_may_change_its_precision_between_tasks(kind):
+    model, strategy = new_model(), kind(100)
+    batch = after_one_task(strategy, model)
+    strategy.loss(model.double(), batch).backward()
+    strategy.end_task(model, [batch])
+    assert (len(strategy.memory), strategy.loss(model, batch).dtype) == (40, torch.float64)

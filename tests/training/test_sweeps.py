@@ -1,9 +1,13 @@
 import csv
 import json
+import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +173,54 @@ def test_multi_digit_uses_each_image_once_and_learns_from_sums(encoder, digits):
         {**cell.keys, "seed": 0, "settings": cell.candidates[0] | {"epochs": 5}}
     )
     assert result["concept_accuracy"] > 0.8
+
+
+SCRIPT = """
+import os, sys, time
+from pathlib import Path
+from longway.training import Runner
+
+def wait(job):
+    Path(f"{os.getpid()}.pid").touch()
+    time.sleep(300)
+
+if sys.argv[1] == "unguarded" or __name__ == "__main__":
+    Runner(Path("kept"), jobs=2).run(wait, [{"n": 1}, {"n": 2}])
+"""
+
+
+@pytest.mark.slow
+def test_a_script_with_no_main_guard_is_told_so(write, tmp_path):
+    command = [sys.executable, write("script.py", SCRIPT), "unguarded"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert "__name__ == '__main__'" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_no_worker_outlives_a_sweep_that_is_stopped(write, tmp_path, stop):
+    command = [sys.executable, write("script.py", SCRIPT), "guarded"]
+    # A shell that starts the tests in the background would have the script ignore SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=listen
+    ) as sweep:
+        while len(list(tmp_path.glob("*.pid"))) < 2 and sweep.poll() is None:
+            time.sleep(0.1)
+        sweep.send_signal(stop)
+        sweep.communicate(timeout=100)  # the workers hold the same pipe open until they end
+    assert (sweep.returncode, len(list(tmp_path.glob("*.pid")))) == (-stop, 2)
+
+
+@pytest.mark.slow
+def test_a_scheduler_with_no_workers_is_reported(tmp_path, cluster, monkeypatch):
+    address, workers = cluster
+    for worker in workers:
+        worker.kill()
+
+    def give_up(message, *arguments):
+        raise TimeoutError(message % arguments)
+
+    monkeypatch.setattr(logging.getLogger("longway"), "warning", give_up)
+    with pytest.raises(TimeoutError, match=f"{address} has no workers"):
+        Runner(tmp_path, scheduler=address).run(dict, [{"n": 1}])

@@ -17,7 +17,6 @@ from longway.errors import DataError, LongwayError
 from longway.training.runs.writing import locked
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
-FIRST_RELEASE = tasks.CONFORMANCE.parent / "stored" / "format-1"
 
 
 @pytest.fixture(scope="module")
@@ -318,14 +317,3 @@ def test_bad_settings(options, cause):
 def test_training_needs_inputs():
     with pytest.raises(LongwayError, match=r"needs an \[inputs\] table"):
         lw.train(tasks.load("addition"), [])
-
-
-def test_a_run_of_format_1_still_opens(tmp_path):
-    run = lw.Run.load(
-        FIRST_RELEASE,
-        encoders=lambda shape, outputs: nn.Sequential(nn.Flatten(), nn.Linear(64, outputs)),
-    )
-    assert run.score(tasks.biased_examples().split("test")) == pytest.approx(
-        run.metrics["test"], abs=1e-4
-    )
-    assert "Shortcut-free" in lw.report.write_report(FIRST_RELEASE, tmp_path / "r.html").read_text()
