@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-PUBLIC := knowledge shortcuts metrics nn nn.papers continual data training report errors
-
 .PHONY: demo docs lint quick test
 
 demo: .venv/.installed
@@ -22,7 +20,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed-dev
-	$(BIN)/pdoc --docformat google --output-directory site longway $(addprefix longway.,$(PUBLIC))
+	$(BIN)/python docs/api.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -67,12 +67,14 @@ class Memory:
         return {name: field[rows] for name, field in self._fields.items()}
 
     def state_dict(self) -> dict[str, Tensor]:
+        """The rows, and the state of the reservoir's generator."""
         fields = {
             f"field.{name}": field[: len(self)].clone() for name, field in self._fields.items()
         }
         return fields | {"seen": torch.tensor(self.seen), "generator": self._generator.get_state()}
 
     def load_state_dict(self, state: Tensors) -> None:
+        """`state` must be that of a memory of this capacity."""
         fields = {
             k.removeprefix("field."): v.clone() for k, v in state.items() if k.startswith("field.")
         }

@@ -70,6 +70,7 @@ class Examples:
         return bool((self.values[:, self.knowledge.concept_slots] != UNKNOWN).any())
 
     def place(self, row: int) -> str:
+        """Where a row came from, for a message."""
         return f"{self.source}, row {self.lines[row]}"
 
     def rows(self, selection: Any) -> Examples:
