@@ -1,7 +1,5 @@
 """The errors that bad input raises. The command line prints them and exits with status 2."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """Reading users' text in whichever encoding it was saved, and writing files atomically."""
 
-from __future__ import annotations
-
 import codecs
 import os
 import uuid

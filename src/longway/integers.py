@@ -1,7 +1,5 @@
 """Printing counts of any size."""
 
-from __future__ import annotations
-
 import decimal
 import math
 

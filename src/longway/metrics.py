@@ -1,7 +1,5 @@
 """Metrics as plain functions of sequences, NumPy arrays or tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Plain-text layout for results."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterable, Sequence

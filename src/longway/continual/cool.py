@@ -1,7 +1,5 @@
 """COncept-level cOntinual Learning (Marconato et al., 2023)."""
 
-from __future__ import annotations
-
 from typing import Literal, Unpack
 
 from torch import Tensor

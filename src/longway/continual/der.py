@@ -1,7 +1,5 @@
 """Dark Experience Replay (Buzzega et al., 2020)."""
 
-from __future__ import annotations
-
 from typing import Unpack
 
 import torch

@@ -1,7 +1,5 @@
 """Experience Replay (Chaudhry et al., 2019)."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from longway.continual.replay import Replay

@@ -1,7 +1,5 @@
 """Online Elastic Weight Consolidation (Kirkpatrick et al., 2017; Schwarz et al., 2018)."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Unpack

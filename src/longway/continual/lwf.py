@@ -1,7 +1,5 @@
 """Learning without Forgetting (Li and Hoiem, 2016)."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 from typing import Unpack

@@ -1,7 +1,5 @@
 """A fixed-size sample of everything seen so far."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

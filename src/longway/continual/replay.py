@@ -1,7 +1,5 @@
 """What the strategies with a memory share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 

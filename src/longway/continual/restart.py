@@ -1,7 +1,5 @@
 """Starting afresh for each task."""
 
-from __future__ import annotations
-
 from longway.continual.strategy import Strategy
 from longway.nn.model import Model
 

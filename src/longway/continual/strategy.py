@@ -1,7 +1,5 @@
 """What all strategies share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import TypedDict

@@ -1,7 +1,5 @@
 """Making `Examples` from a data table or from a PyTorch data set."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

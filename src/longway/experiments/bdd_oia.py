@@ -1,7 +1,5 @@
 """Table 4 of "Not All Neuro-Symbolic Concepts Are Created Equal": BDD-OIA."""
 
-from __future__ import annotations
-
 import collections
 from typing import Any
 

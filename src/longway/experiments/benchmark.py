@@ -1,7 +1,5 @@
 """What `reproduce` needs to know about an experiment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

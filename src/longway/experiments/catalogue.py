@@ -1,7 +1,5 @@
 """What the experiments share: task files, the digit pairs of MNIST benchmarks, and an encoder."""
 
-from __future__ import annotations
-
 import itertools
 from pathlib import Path
 

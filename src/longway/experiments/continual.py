@@ -1,7 +1,5 @@
 """The three benchmarks of "Neuro-Symbolic Continual Learning" (Marconato et al., 2023)."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Mapping, Sequence
 from functools import partial

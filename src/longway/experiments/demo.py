@@ -1,7 +1,5 @@
 """MNIST-EvenOdd from end to end, through the public API alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Tables 2 and 3 of "Not All Neuro-Symbolic Concepts Are Created Equal" (2023)."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """MNIST addition of two numbers of N digits, learnt from their sums alone."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import nn

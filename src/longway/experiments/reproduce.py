@@ -1,7 +1,5 @@
 """Running a published experiment: choose each cell's settings, run the seeds, write the tables."""
 
-from __future__ import annotations
-
 import re
 import statistics
 import tomllib

@@ -1,7 +1,5 @@
 """Checking the tables of a task, and turning them into variables, inputs and encoders."""
 
-from __future__ import annotations
-
 import itertools
 import keyword
 import math

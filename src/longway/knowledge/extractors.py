@@ -1,7 +1,5 @@
 """The ways to divide the concepts among networks."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from longway.knowledge.task import Knowledge

@@ -1,7 +1,5 @@
 """What a task declares: domains, variables, their elements, and the inputs that show them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

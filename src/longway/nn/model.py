@@ -1,7 +1,5 @@
 """Encoders and a predictor, as one module that takes batches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The architectures of Marconato et al. (2023). Each encoder takes `(shape, outputs)`."""
 
-from __future__ import annotations
-
 import math
 
 from torch import nn

@@ -1,7 +1,5 @@
 """The report: one HTML page that needs no other file and no network."""
 
-from __future__ import annotations
-
 import itertools
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Figures. None uses pyplot, so nothing here touches Matplotlib's global state."""
 
-from __future__ import annotations
-
 import base64
 import io
 import warnings

@@ -1,7 +1,5 @@
 """Which concepts are annotated: `NAME`, `NAME=VALUE`, or `NAME=VALUE,NAME=VALUE`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 

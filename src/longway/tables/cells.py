@@ -1,7 +1,5 @@
 """What the text of a cell means."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Checking rows against the rules."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

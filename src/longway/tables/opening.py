@@ -1,7 +1,5 @@
 """Whatever a user passes as a table, as a `Table`: a file, a data frame or rows in Python."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The columns that a task reads from a table: its variables as positions, `split` and `task`."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping

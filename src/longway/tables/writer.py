@@ -1,7 +1,5 @@
 """Writing tables that a spreadsheet opens safely."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """CLE4EVR: five tasks of two objects each, where task k has shapes and colours 2k and 2k + 1."""
 
-from __future__ import annotations
-
 import zipfile
 from pathlib import Path
 from typing import Any

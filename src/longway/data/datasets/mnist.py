@@ -1,7 +1,5 @@
 """MNIST (LeCun, Cortes and Burges): all of it if it is on this machine, else 5,000 images."""
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import logging

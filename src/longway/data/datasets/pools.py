@@ -1,7 +1,5 @@
 """Building a task's examples from images whose classes are known."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

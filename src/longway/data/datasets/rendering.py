@@ -1,7 +1,5 @@
 """Rendering a scene of two objects with Mitsuba, and cropping each as a detector would."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

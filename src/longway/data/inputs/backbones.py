@@ -1,7 +1,5 @@
 """Features from a pretrained Hugging Face vision model, cached by each file's content."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Reading image and `.npy` files of any size and mode as arrays of one shape."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Sequence

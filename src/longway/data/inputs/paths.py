@@ -1,7 +1,5 @@
 """Finding the file that a table's cell names."""
 
-from __future__ import annotations
-
 import os
 import re
 import unicodedata

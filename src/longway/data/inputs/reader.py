@@ -1,7 +1,5 @@
 """The input columns of a data table: files, or numbers."""
 
-from __future__ import annotations
-
 import fnmatch
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Random changes to inputs that should leave their concepts alone."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional

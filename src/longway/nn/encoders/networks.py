@@ -1,7 +1,5 @@
 """The default networks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

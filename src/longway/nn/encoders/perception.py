@@ -1,7 +1,5 @@
 """From a batch of inputs to the logits of every concept."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The reconstruction penalty: concepts and style must together explain the input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """DeepProbLog (Manhaeve et al., 2018)."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from longway.errors import LimitError

@@ -1,7 +1,5 @@
 """The rules in product real logic, as Logic Tensor Networks ground them."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

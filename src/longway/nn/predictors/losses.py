@@ -1,7 +1,5 @@
 """Loss terms on the concepts, which combine with any predictor."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

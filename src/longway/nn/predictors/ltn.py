@@ -1,7 +1,5 @@
 """Logic Tensor Networks (Badreddine et al., 2022)."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """The interface of every way from concepts to labels."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -5,8 +5,6 @@ potentials of its edges, and every query here is one recursion over the layers. 
 device, and under any of torch's tracers and transforms.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

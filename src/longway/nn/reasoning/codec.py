@@ -1,7 +1,5 @@
 """Between the tensors that hold a variable's values, and their positions in its domain."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping
 from typing import Literal

@@ -1,7 +1,5 @@
 """The CPU kernel as one differentiable step, from logits and evidence to a circuit's value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ A layer is a sparse matrix from its source nodes to its target nodes. One round 
 pairs of neighbours at once, and so a narrow chain of n layers needs about log n rounds.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

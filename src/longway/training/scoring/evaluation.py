@@ -1,7 +1,5 @@
 """Everything that the report shows about a model on some data."""
 
-from __future__ import annotations
-
 import numpy as np
 from pydantic import BaseModel
 

@@ -1,7 +1,5 @@
 """What the audit says of a run, and which map the run has learnt."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import BaseModel

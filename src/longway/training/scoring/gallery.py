@@ -1,7 +1,5 @@
 """Inputs by the value predicted for them. A shortcut shows here with no annotation at all."""
 
-from __future__ import annotations
-
 import base64
 import io
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A model's predictions for every row, and their scores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Running many independent jobs: here, in local processes, or on a Dask cluster."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

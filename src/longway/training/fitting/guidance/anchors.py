@@ -1,7 +1,5 @@
 """The annotated inputs of one encoder, and the unannotated inputs that look most like them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
