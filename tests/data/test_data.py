@@ -178,6 +178,7 @@ def tiny_backbone(tmp_path):
     return str(tmp_path / "backbone")
 
 
+@pytest.mark.slow
 def test_backbone_features_are_cached_by_content(tmp_path, write, tiny_backbone, monkeypatch):
     for name, colour in (("a.png", "red"), ("b.png", "blue"), ("copy.png", "red")):
         Image.new("RGB", (50, 30), colour).save(tmp_path / name)

@@ -129,6 +129,7 @@ def test_the_plain_path_of_a_long_sum_has_logarithmic_depth(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, about torch.jit
 @pytest.mark.parametrize("name", ["addition15", "loose"])
+@pytest.mark.slow
 def test_torch_compile_traces_log_prob_whole(name):
     reasoner = Reasoner(LOOSE if name == "loose" else tasks.load(name))
     logits = random_logits(reasoner.knowledge, 4, dtype=torch.float32)

@@ -161,6 +161,7 @@ def test_entropy_is_of_the_batch_mean():
 
 @pytest.mark.parametrize("method", ["dpl", "sl", "ltn", "cbm"])
 @pytest.mark.parametrize("extractor", ["declared", "disentangled", "entangled"])
+@pytest.mark.slow
 def test_mitigations_combine_with_every_predictor(method, extractor, tmp_path):
     mitigations = {
         "entropy": 0.1,
@@ -197,6 +198,7 @@ def test_the_papers_architectures():
     assert papers.feature_mlp((2048,), 21)(torch.zeros(2, 2048)).shape == (2, 21)
 
 
+@pytest.mark.slow
 def test_the_predictors_train_under_distributed_data_parallel(tmp_path):
     script = tasks.CONFORMANCE.parent / "two_processes.py"
     workers = [subprocess.Popen([sys.executable, script, str(rank), tmp_path]) for rank in range(2)]

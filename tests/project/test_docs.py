@@ -71,6 +71,7 @@ def test_the_demo(cli, tmp_path):
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_write_nothing_where_they_run(tmp_path):
     code = (
         f"import torch, longway as lw; k = lw.Knowledge.load({str(tasks.path('addition'))!r});"

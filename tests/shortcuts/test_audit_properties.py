@@ -91,6 +91,7 @@ def moved(table):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.slow
 def test_counts_verdicts_and_evidence(seed, engine, any_order):
     case = generate(seed, ["declared", "declared", "disentangled", "entangled", "permuted"])
     knowledge, result = case.knowledge, lw.audit(case.knowledge, **case.options)
@@ -125,6 +126,7 @@ def test_counts_verdicts_and_evidence(seed, engine, any_order):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_any_map_is_judged_rightly(seed, engine, any_order):
     case = generate(seed, ["declared", "entangled"])
     result, source = lw.audit(case.knowledge, **case.options), random.Random(seed)
@@ -170,6 +172,7 @@ def test_plans_are_cheapest_and_budgets_best(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_transfer(seed, engine, any_order):
     case = generate(seed, ["declared", "disentangled", "entangled"], mitigated=False)
     knowledge, width = case.knowledge, case.maps.width

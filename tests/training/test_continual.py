@@ -59,6 +59,7 @@ def naive_score():
 
 
 @pytest.mark.parametrize("strategy", ["er", "der", "der++", "cool", "offline"])
+@pytest.mark.slow
 def test_replay_beats_fine_tuning(strategy, naive_score):
     run = train_stream(tasks.adding(), two_tasks(), strategy=strategy, **FAST)
     assert run.record.stream.summary()["class_il_y"] >= naive_score + 0.25
@@ -66,6 +67,7 @@ def test_replay_beats_fine_tuning(strategy, naive_score):
 
 @pytest.mark.parametrize("method", ["dpl", "cbm"])
 @pytest.mark.parametrize("strategy", ["restart", "lwf", "ewc", "er", "der++", "cool"])
+@pytest.mark.slow
 def test_a_later_task_without_the_old_data_equals_an_unbroken_run(strategy, method, tmp_path):
     stream, options = two_tasks(), {**FAST, "epochs": 1, "strategy": strategy, "method": method}
     whole = train_stream(tasks.adding(), stream, out=tmp_path / "whole", **options)
@@ -104,6 +106,7 @@ def test_a_stopped_stream_resumes_and_a_finished_one_is_kept(tmp_path):
         lw.train(tasks.adding(), two_tasks(), out=tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_command_line_with_rules_that_change_and_annotations(cli, tmp_path):
     product = tasks.adding(rule="y == a * b", most=9)
     tasks.adding().save(tmp_path / "sum.toml")

@@ -81,7 +81,7 @@ def test_your_own_predictor_is_used_stored_and_asked_for_again(tmp_path):
     run = lw.train(TASK, bare(), predictor=Doubled, callback=own.append, out=tmp_path, **BRIEF)
     lw.train(TASK, bare(), callback=default.append, **BRIEF)
     assert own[0].values["label"] == pytest.approx(2 * default[0].values["label"])
-    with pytest.raises(DataError, match="predictor=Doubled"):
+    with pytest.raises(DataError, match=r"predictor=.*Doubled"):
         lw.Run.load(tmp_path)
     assert_same_weights(run, lw.Run.load(tmp_path, predictor=Doubled(TASK)))
     assert "Method Doubled" in lw.report.write_report(tmp_path).read_text()
@@ -102,6 +102,7 @@ def test_your_own_optimiser_keeps_the_rate_of_each_group():
 
 
 @pytest.mark.parametrize("stop", [("guided trial 2", 5), ("training", 9)])
+@pytest.mark.slow
 def test_your_own_components_resume_exactly(tmp_path, stop):
     def run(**more):
         pull = Pull()
@@ -141,7 +142,7 @@ def test_a_guided_stream_tells_the_callback_each_term():
     assert training.step == last["second", "validation"].step == 24
     assert last["second", "validation"].values["concept_accuracy"] > 0.95
     assert len(strategy.memory) == 20
-    with pytest.raises(LongwayError, match="learnt tasks already"):
+    with pytest.raises(LongwayError, match="used already"):
         train_stream(TASK, two_tasks(), strategy=strategy)
 
 
@@ -171,7 +172,11 @@ def test_a_strategy_that_overrides_loss_is_obeyed():
     [
         ({"settings": {"epochs": 1}}, "must be a Settings"),
         ({"strategy": "cool"}, "Only train_stream"),
-        ({"optimizer": "sgd"}, "not the name 'sgd'"),
+        ({"optimizer": "sgd"}, "optimizer cannot be a str"),
+        ({"encoders": [network]}, "encoders cannot be a list"),
+        ({"callback": [print]}, "must each be one function"),
+        ({"init": nn.Identity()}, "init must be a Run"),
+        ({"optimizer": lambda _: torch.optim.SGD(network().parameters())}, "has none of"),
         ({"optimizer": lambda parameters: None}, "must return a torch Optimizer"),
         ({"optimizer": torch.optim.SGD(nn.Linear(1, 1).parameters())}, "optimizer lacks"),
         ({"predictor": lambda knowledge: nn.Identity()}, "must be a longway.nn.Predictor"),
@@ -247,3 +252,49 @@ def test_a_guide_in_your_own_loop(dtype):
     trials.close()
     with pytest.raises(DataError, match="must be a dict"):
         guide.loss([test["left"], test["y"]])
+
+
+def test_a_guide_takes_names_and_stacked_inputs_and_never_drops_a_label():
+    task = lw.Knowledge(
+        types={"bit": "bool"},
+        concepts={"g": "bit[2]"},
+        labels={"y": ["same", "other"]},
+        rules={"r": "(y == 'same') == (g[0] == g[1])"},
+        inputs={"x": {"each": "g"}},
+    )
+    items = [{"x": torch.randn(2, 3), "y": name} for name in ["same", "other"] * 4]
+    model = lw.nn.Model(lw.nn.Perception(task, nn.Linear(3, 1)), lw.nn.DeepProbLog(task))
+    guide, batch = Guide(model, items), next(iter(DataLoader(items, 8)))
+    expected = next(lw.data.read_examples(task, items).batches())
+    torch.testing.assert_close(guide.loss(batch), model.label_loss(model(expected), expected))
+    with pytest.raises(DataError, match="needs the label 'y'"):
+        guide.loss({"x": batch["x"], "label": batch["y"]})
+    with pytest.raises(DataError, match="call begin_task"):
+        guide.loss(batch, [lw.continual.COOL()])
+
+
+def test_a_frozen_backbone_keeps_its_statistics():
+    backbone = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64)).eval().requires_grad_(False)
+    head = nn.Sequential(nn.BatchNorm1d(64), nn.Linear(64, 4)).eval()
+    train_stream(TASK, two_tasks(), encoders=nn.Sequential(backbone, head), **QUICK)
+    assert backbone[1].num_batches_tracked == 0 < head[0].num_batches_tracked
+
+
+def test_metrics_are_of_the_network_as_the_run_left_it():
+    net = network()
+    untrained = lw.train(TASK, bare(), encoders=net, epochs=1, learning_rate=1e-9)
+    trained = lw.train(TASK, annotated(), encoders=net, **QUICK)
+    accuracies = [run.metrics["test"]["label_accuracy"] for run in (untrained, trained)]
+    assert accuracies[0] < 0.6 < accuracies[1]
+
+
+def test_the_same_live_network_and_optimiser_resume_exactly(tmp_path):
+    def own():
+        net = network()
+        return {"encoders": net, "optimizer": torch.optim.Adam(net.parameters()), **QUICK}
+
+    live = own()
+    with pytest.raises(KeyboardInterrupt):
+        lw.train(TASK, annotated(), out=tmp_path, progress=stop_at("guided trial 2", 5), **live)
+    resumed = lw.train(TASK, annotated(), out=tmp_path, **live)
+    assert_same_weights(resumed, lw.train(TASK, annotated(), **own()))

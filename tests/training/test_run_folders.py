@@ -250,3 +250,16 @@ def test_label_noise_is_modelled_or_refused():
     sure = {"a": 1e3 * torch.eye(4)[:1].expand(7, 4), "b": 1e3 * torch.eye(4)[:1].expand(7, 4)}
     worst = predictor(sure, {"y": torch.arange(7)}, reduction="none").max()
     assert worst.item() == pytest.approx(-torch.tensor(0.05 / 7).log().item())
+
+
+def test_a_stream_that_is_saved_can_still_take_tasks():
+    tasks.write_numbers("new.csv", BIASED, 48, seed=1, task=lambda row: "3")
+    train_stream(TASK, "data.csv", out="run", **BRIEF)
+    pickle.loads(pickle.dumps(train_stream(TASK, "data.csv", **BRIEF))).save("saved")
+    loaded = lw.Run.load("run")
+    loaded.save("run", overwrite=True)
+    for folder in ("run", "saved"):
+        assert train_stream(TASK, "new.csv", out=folder).record.stream.tasks == ["1", "2", "3"]
+    assert contents("run")["weights.safetensors"] == contents("saved")["weights.safetensors"]
+    with pytest.raises(DataError, match="has changed since"):
+        loaded.save("stale")

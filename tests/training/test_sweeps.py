@@ -38,6 +38,7 @@ def test_finished_jobs_are_kept_and_failed_ones_are_tried_again(tmp_path):
     assert (tmp_path / "log").read_text().split() == ["0", "1", "2", "1"]
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_takes_only_its_own_job(tmp_path):
     jobs = [{"n": n, "log": str(tmp_path / "log"), "fatal": 2} for n in (2, 3, 4)]
     died, *others = Runner(tmp_path, jobs=2).run(fragile, jobs)
@@ -71,6 +72,7 @@ def cluster(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_results_although_a_worker_is_killed(cli, tmp_path, cluster):
     from distributed import Client
 
@@ -160,6 +162,7 @@ def test_the_digit_experiments_run(name, mitigation, preset, monkeypatch):
 
 
 @pytest.mark.parametrize(("encoder", "digits"), [("cnn", 15), ("lenet", 2)])
+@pytest.mark.slow
 def test_multi_digit_uses_each_image_once_and_learns_from_sums(encoder, digits):
     pool = lw.data.load_mnist()
     examples = multi_digit.numbers(multi_digit.addition(digits), pool, seed=0)

@@ -41,6 +41,7 @@ def same_weights(one, other):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_planned_annotation_gives_right_concepts(seed):
     plan = lw.plan(tasks.adding(), support=BIASED)
     examples = tasks.biased_examples(seed).keep_one_each(plan.annotate, seed=seed)
@@ -50,6 +51,7 @@ def test_the_planned_annotation_gives_right_concepts(seed):
     assert (run.evaluation.verdict.status, run.evaluation.learnt.status) == ("clean", "intended")
 
 
+@pytest.mark.slow
 def test_concepts_of_other_splits_never_reach_the_training():
     examples = tasks.biased_examples().keep_one_each(["digit=0"])
     blank = copy.copy(examples)
@@ -69,6 +71,7 @@ def shortcut_data():
     return examples
 
 
+@pytest.mark.slow
 def test_a_learnt_shortcut_is_named_as_one_and_init_recovers_from_it():
     wrong = lw.train(tasks.adding(), shortcut_data(), **QUICK)
     assert (
@@ -112,6 +115,7 @@ def test_your_own_encoder_and_data_set_and_no_global_seed(tmp_path):
 
 
 @pytest.mark.parametrize("stage", [("guided trial 2", 10), ("training", 15)])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_result(project, tmp_path, stage):
     def stop(name, done, total):
         if (name, done) == stage:
@@ -132,6 +136,7 @@ def test_a_stopped_run_resumes_to_the_same_result(project, tmp_path, stage):
         assert (tmp_path / "run" / name).read_bytes() == (project / "run" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten_silently(cli, project, tmp_path):
     shutil.copytree(project / "run", tmp_path / "run")
     train = ["train", project / "task.toml", "--data", project / "data.csv", *FLAGS, "--out"]
@@ -217,6 +222,7 @@ def test_the_plan_uses_a_run_to_pick_typical_inputs(cli, project, write):
     assert plan["annotate"][0]["digit"] in shown
 
 
+@pytest.mark.slow
 def test_rows_that_contradict_the_rules():
     examples = tasks.biased_examples()
     examples.values[:8, 2] = 6

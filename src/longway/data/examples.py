@@ -193,6 +193,10 @@ class Examples:
 
     def annotate(self, annotations: Mapping[int, Mapping[str, object]]) -> Examples:
         """Fill in some concepts, such as `{17: {"a": 4}}`. Rows are counted from 0."""
+        if not isinstance(annotations, Mapping) or not all(
+            isinstance(concepts, Mapping) for concepts in annotations.values()
+        ):
+            raise DataError("annotations must be dicts by row, such as {17: {'a': 4}}.")
         values = self.values.copy()
         for row, concepts in annotations.items():
             if row not in range(len(self)):

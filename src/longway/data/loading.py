@@ -51,6 +51,8 @@ def read_examples(
     reader = reader or InputReader()
     if isinstance(data, str | os.PathLike):
         return read_table_examples(knowledge, open_table(knowledge, data), labelled, reader)
+    if isinstance(data, Mapping) and 0 not in data:
+        raise DataError("data is a dict. A data set has one for each row, so pass a list of them.")
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise DataError("data must be the path of a table, or a data set with a length and items.")
     return _from_dataset(knowledge, data, labelled)
@@ -126,16 +128,37 @@ def _record(knowledge: Knowledge, item: Mapping[str, Any]) -> dict[str, Any]:
 
 def _input(item: Mapping[str, Any], name: str, place: str = "") -> Tensor:
     """An input of an item. The inputs of `each` may come as one stacked tensor."""
-    base, *index = name.replace("]", "").split("[")
+    base, index = _base_and_index(name)
     if name not in item and base not in item:
         raise DataError(f"{place}: there is no input {name!r}. {suggest(name, item)}")
     try:
         value = item[name if name in item else base]
         tensor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
-        tensor = tensor if name in item else tensor[tuple(map(int, index))]
+        tensor = tensor if name in item else tensor[index]
     except (TypeError, ValueError, IndexError):
         raise DataError(f"{place}: the input {name!r} must be a tensor or an array.") from None
     return tensor.float() if tensor.dtype == torch.float64 else torch.atleast_1d(tensor)
+
+
+def _base_and_index(name: str) -> tuple[str, tuple[int, ...]]:
+    """`x[1][2]` is the element (1, 2) of `x`."""
+    base, *index = name.replace("]", "").split("[")
+    return base, tuple(map(int, index))
+
+
+def as_batch(knowledge: Knowledge, collated: Mapping[str, Any]) -> codec.Batch:
+    """What a DataLoader has made of a data set's items, as the tensors that a model takes."""
+    if not isinstance(collated, Mapping):
+        raise DataError(f"a batch must be a dict of tensors, not a {type(collated).__name__}.")
+    batch = {key: value for key, value in collated.items() if isinstance(value, Tensor)}
+    for item in knowledge.declared.inputs:
+        base, index = _base_and_index(item.name)
+        if item.name not in batch and base in batch:
+            batch[item.name] = batch[base].movedim(0, len(index))[index]
+    for name, variable in (knowledge.labels | knowledge.given).items():
+        if name in collated and name not in batch and not variable.shape:  # such as names
+            batch[name] = torch.as_tensor(knowledge.encode(name, collated[name]))
+    return batch
 
 
 class _Items:

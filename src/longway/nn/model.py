@@ -1,6 +1,6 @@
 """Encoders and a predictor, as one module that takes batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -86,3 +86,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes:
             module.training = mode
+
+
+def frozen_parts(model: nn.Module) -> list[nn.Module]:
+    """The parts that are in evaluation mode and have only frozen weights, such as a backbone."""
+    return [
+        part
+        for part in model.modules()
+        if not part.training and {p.requires_grad for p in part.parameters()} == {False}
+    ]
+
+
+def set_training(model: nn.Module, *, but: Iterable[nn.Module]) -> None:
+    model.train()
+    for part in but:
+        part.eval()

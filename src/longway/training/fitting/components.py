@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from longway import continual
 from longway.errors import LongwayError
@@ -60,20 +61,38 @@ class Components:
                 f"strategy = {self.strategy!r} is not a longway.continual.Strategy, such as "
                 "COOL(memory=200). Only train_stream also takes a name."
             )
-        for name in ("predictor", "optimizer"):
-            if isinstance(own := getattr(self, name), str):
-                raise LongwayError(f"{name} takes an object or a function, not the name {own!r}.")
+        for name, kind in (
+            ("encoders", Mapping),
+            ("predictor", nn.Module),
+            ("optimizer", Optimizer),
+        ):
+            own = getattr(self, name)
+            if not (own is None or callable(own) or isinstance(own, kind)):
+                raise LongwayError(
+                    f"{name} cannot be a {type(own).__name__}. See help(longway.train)."
+                )
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether the user holds some of the model, and so may change it after the training."""
+        encoders = self.encoders.values() if isinstance(self.encoders, Mapping) else [self.encoders]
+        return any(isinstance(own, nn.Module) for own in (*encoders, self.predictor))
 
     def warnings(self, settings: Settings) -> list[str]:
         """One for each setting that was changed in vain."""
         fields = type(settings).model_fields
-        return [
+        warnings = [
             f"The setting {name} had no effect, since you passed your own {component}."
             for component, names in _DESCRIBED_BY.items()
             if getattr(self, component) is not None
             for name in names
             if name in fields and getattr(settings, name) != fields[name].default
         ]
+        if self.strategy and settings.concept_weight not in (0, 1, self.strategy.concept_weight):
+            warnings.append(
+                "The setting concept_weight did not reach your own strategy, which has its own."
+            )
+        return warnings
 
 
 def build_predictor(knowledge: Knowledge, settings: Settings, components: Components) -> Predictor:

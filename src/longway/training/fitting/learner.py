@@ -9,6 +9,7 @@ from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.nn import Model, Reconstruction
 from longway.nn.encoders.networks import Shape
+from longway.nn.model import frozen_parts
 from longway.settings import Settings, StreamSettings
 from longway.training.fitting import components as building
 from longway.training.fitting.components import Components
@@ -48,6 +49,7 @@ class Learner:
         model, self.reconstruction = self._build(knowledge, 0)
         self.perception = model.perception
         self._models = [model]
+        self.frozen = frozen_parts(self.trained(model))
         if initial is not None:
             load_weights(self.perception, initial, "the initial run")
 

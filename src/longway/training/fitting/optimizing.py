@@ -62,7 +62,11 @@ class Optimizers:
 
     def __init__(self, own: OwnOptimizer | None, learning_rate: float) -> None:
         self._own, self._learning_rate = own, learning_rate
-        self._first = copy.deepcopy(own.state_dict()) if isinstance(own, Optimizer) else {}
+        if isinstance(own, Optimizer):
+            self._first = copy.deepcopy(own.state_dict())
+            # Adagrad has a state before its first step. What earlier steps have left is dropped.
+            entries = self._first["state"].items()
+            self._first["state"] = {i: entry for i, entry in entries if entry.get("step") == 0}
 
     def new(self, module: nn.Module, rate: Rate) -> ScheduledOptimizer:
         trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
@@ -84,6 +88,8 @@ class Optimizers:
             optimizer = self._own(list(trained.values()))
         if not isinstance(optimizer, Optimizer):
             raise DataError("the function passed as optimizer must return a torch Optimizer.")
+        if set(trained.values()).isdisjoint(_parameters(optimizer)):
+            raise DataError("the optimizer has none of the parameters that its function was given.")
         return ScheduledOptimizer(optimizer, rate)
 
 

@@ -26,12 +26,14 @@ class Lesson:
     """Its name, in a stream."""
 
 
-def prepare(examples: Examples, settings: Settings, support: TableLike | None = None) -> Lesson:
-    """The rows and annotations that the settings keep."""
+def prepare(
+    examples: Examples, settings: Settings, support: TableLike | None = None, advice: str = _ADVICE
+) -> Lesson:
+    """The rows and annotations that the settings keep. `advice` is for contradictory rows."""
     knowledge = examples.knowledge
     if not (examples.splits == 0).any():
         raise DataError(f"{examples.source}: no row has the split 'train'.")
-    examples, contradictions = _sifted(examples, settings)
+    examples, contradictions = _sifted(examples, settings, advice)
     examples = with_annotations_used(examples, settings)
     unknown = examples.split("train").values == UNKNOWN
     if knowledge.labels and unknown.all():
@@ -45,12 +47,12 @@ def prepare(examples: Examples, settings: Settings, support: TableLike | None = 
     return Lesson(examples, read_support(knowledge, support, settings), warnings)
 
 
-def _sifted(examples: Examples, settings: Settings) -> tuple[Examples, list[str]]:
+def _sifted(examples: Examples, settings: Settings, advice: str) -> tuple[Examples, list[str]]:
     """Refuse, drop or keep the training rows that contradict the rules, with a warning."""
     strict = settings.contradictions == "refuse"
     lines = examples.lines.tolist()
     allowed, messages = sift(
-        examples.knowledge, examples.values, examples.source, lines, strict, _ADVICE
+        examples.knowledge, examples.values, examples.source, lines, strict, advice
     )
     training = examples.splits == 0
     wrong = training & ~allowed

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from longway.errors import DataError
 from longway.nn import LogicTensorNetwork, LossPart, Step
+from longway.nn.model import set_training
 from longway.nn.reasoning.codec import Batch, on_device
 from longway.progress import Progress, silent
 from longway.training.fitting import schedule
@@ -47,6 +48,10 @@ class StepMetrics:
 class Observers:
     progress: Progress = silent
     callback: Callable[[StepMetrics], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.progress) or not (self.callback is None or callable(self.callback)):
+            raise DataError("progress and callback must each be one function.")
 
 
 class Trainer:
@@ -159,7 +164,7 @@ class Trainer:
         task, callback = self.lesson.task, self.observers.callback
         title = stage if task is None else f"task {task}: {stage}"
         losses = []
-        self._trained.train()
+        set_training(self._trained, but=self.learner.frozen)
         for done, (number, batch) in enumerate(numbered, 1):
             self._anneal(number / steps if stage == "training" else 0)
             step = self.step(batch, optimizer, number)

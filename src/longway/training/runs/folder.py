@@ -71,6 +71,15 @@ class RunFolder:
             rows = (named(support.knowledge, row) for row in support.rows.tolist())
             write_table(self.support, names, ([row.get(name) for name in names] for row in rows))
 
+    def read_state(self) -> tuple[dict[str, Tensor], Record]:
+        """A stream's tensors, and its record as it was when they were written."""
+        with interpreting(self.state):
+            state, note = read_tensors(self.state)
+            record = Record.model_validate_json(note)
+            if record.stream is None:
+                raise ValueError("not a stream")
+        return state, record
+
     def read_seen(self) -> NDArray[np.int64] | None:
         """The digests of the training rows' inputs, if the run has kept them."""
         if not self.seen.exists():
@@ -132,4 +141,6 @@ def interpreting(path: Path) -> Iterator[None]:
     except LongwayError:
         raise
     except (LookupError, ValueError, RuntimeError):
-        raise DataError(f"{path} is damaged: it does not hold what this run wrote there.") from None
+        raise DataError(
+            f"{path} is damaged, or was written by another run or other code."
+        ) from None

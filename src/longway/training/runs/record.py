@@ -1,5 +1,6 @@
 """What a run folder's `run.json` holds."""
 
+import functools
 import platform
 from collections.abc import Mapping
 from importlib import metadata
@@ -91,7 +92,11 @@ def describe(components: Components) -> dict[str, str]:
 
 
 def _name(thing: object) -> str:
-    thing = getattr(thing, "func", thing)  # that of a functools.partial
+    if isinstance(thing, functools.partial):
+        plain = [
+            f"{k}={v}" for k, v in sorted(thing.keywords.items()) if isinstance(v, int | float)
+        ]
+        return f"{_name(thing.func)}({', '.join(plain)})"
     return getattr(thing, "__name__", type(thing).__name__)
 
 

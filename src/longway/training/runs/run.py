@@ -30,7 +30,7 @@ from longway.tables.reader import Table
 from longway.text import Readable, grid, section, wrapped
 from longway.training.fitting import schedule
 from longway.training.fitting.components import Components, OwnPredictor, build_model
-from longway.training.fitting.states import load_weights, part_of
+from longway.training.fitting.states import State, load_weights, part_of
 from longway.training.runs import folder as stored
 from longway.training.runs.fingerprint import trained_on
 from longway.training.runs.record import Record, settings_of
@@ -64,6 +64,7 @@ class Run(Readable):
         support: Support | None,
         evaluation: Callable[[], Evaluation],
         seen: NDArray[np.int64] | None = None,
+        stream_state: Callable[[], State] | None = None,
     ) -> None:
         self.model, self.record = model, record
         self.knowledge = model.knowledge
@@ -71,11 +72,20 @@ class Run(Readable):
         self.reconstruction: Reconstruction | None = None
         self.backbone: str | None = None
         self.progress: Progress = silent
-        self._support, self._evaluation, self._seen = support, evaluation, seen
+        self._support, self._evaluation = support, evaluation
+        self._seen, self._stream_state = seen, stream_state
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled run takes its evaluation along, and not the data."""
-        return vars(self) | {"evaluation": self.evaluation, "_evaluation": None, "progress": silent}
+        state = vars(self.evaluated()) | {"_evaluation": None, "progress": silent}
+        if self._stream_state is not None:
+            state["_stream_state"] = partial(dict, self._stream_state())
+        return state
+
+    def evaluated(self) -> Run:
+        """The run, with its `evaluation` done now and not at first use."""
+        _ = self.evaluation
+        return self
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -124,12 +134,12 @@ class Run(Readable):
         """Open a run folder. A run with your own `encoders` or `predictor` needs them again."""
         folder = stored.RunFolder(path)
         record, knowledge = folder.read_record(), Knowledge.load(folder.task)
-        never = "and a run folder never imports code. Pass it again:"
+        never = "and a run folder never imports code. Pass it again,"
         if record.encoder and encoders is None:
-            advice = f"--encoder {record.encoder}"
+            advice = f"as encoders=, or with --encoder. It was {record.encoder}."
             raise DataError(f"{path} was trained with your own encoder, {never} {advice}")
         if "predictor" in record.own and predictor is None:
-            advice = f"Run.load(path, predictor={record.own['predictor']})"
+            advice = f"as Run.load(path, predictor=). It was {record.own['predictor']}."
             raise DataError(f"{path} was trained with your own predictor, {never} {advice}")
         schedule.check_device(device)
         settings = settings_of(record).model_copy(update={"device": device})
@@ -143,7 +153,8 @@ class Run(Readable):
         load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
         support = folder.read_support(knowledge, record)
         evaluation = partial(stored.read_json, folder.evaluation, Evaluation)
-        return cls(model.eval(), record, support, evaluation, folder.read_seen())
+        state = partial(_stored_state, folder, record) if folder.state.exists() else None
+        return cls(model.eval(), record, support, evaluation, folder.read_seen(), state)
 
     def save(self, path: files.StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder. `train(out=...)` does this itself."""
@@ -153,14 +164,17 @@ class Run(Readable):
             self.finish(folder)
 
     def finish(self, folder: stored.RunFolder) -> None:
-        """Write the results. `run.json` comes last, so that a run is finished only when whole."""
+        """Write the results. `run.json` follows them, so that a run is finished only when whole."""
         self.record.metrics = self.metrics
+        state = None if self._stream_state is None else self._stream_state()
         stored.write_tensors(folder.weights, self.model.state_dict())
         stored.write_json(folder.evaluation, self.evaluation)
         folder.write_seen(self._seen)
         self.record.finished = True
         stored.write_json(folder.record, self.record)
         folder.checkpoint.unlink(missing_ok=True)
+        if state is not None:  # it says which tasks of a stream are done, so it comes last of all
+            stored.write_tensors(folder.state, state, self.record.model_dump_json())
 
     # Using
 
@@ -234,6 +248,13 @@ class Run(Readable):
         examples = read_table_examples(self.knowledge, table, labelled=False, reader=self.reader())
         found = predict(self.model, examples)
         return found.positions, found.confidence
+
+
+def _stored_state(folder: stored.RunFolder, record: Record) -> State:
+    state, current = folder.read_state()
+    if current.stream != record.stream:
+        raise DataError(f"{folder.path} has changed since this run was loaded. Load it again.")
+    return state
 
 
 def stored_perception(

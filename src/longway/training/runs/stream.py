@@ -56,7 +56,8 @@ class Stream:
         """Train on one task, and return the run as it then stands."""
         if not self.account.scores:
             self._score()
-            self._save(folder)
+            if folder is not None:
+                stored.write_tensors(folder.state, self._state(), self.record.model_dump_json())
         examples, train = lesson.examples, lesson.examples.split("train")
         learn(
             self.learner,
@@ -74,11 +75,10 @@ class Stream:
         if self.offline:
             self.account.spread_over(list(self._held_out))
         model = self.learner.model_for(examples.knowledge)
-        run = Run(model, self.record, None, lambda: self._evaluate(lesson), self._seen)
+        run = Run(model, self.record, None, lambda: self._evaluate(lesson), self._seen, self._state)
         if folder is not None:
             run.knowledge.save(folder.task)
             run.finish(folder)
-            self._save(folder)
         return run
 
     def _score(self) -> None:
@@ -107,18 +107,16 @@ class Stream:
         found.verdict.assumptions.append(note)
         return found
 
-    def _save(self, folder: stored.RunFolder | None) -> None:
-        """This one file says which tasks are done, so it is written after all the others."""
-        if folder is None:
-            return
+    def _state(self) -> dict[str, Tensor]:
+        """All that later tasks need of the earlier ones."""
         state = self.learner.state_dict() | nested(readings=self._first_readings)
         for index, name in enumerate(self.account.tasks):
             state |= _packed(self._held_out[name].spread(_KEPT_ROWS), index)
-        stored.write_tensors(folder.state, state, self.record.model_dump_json())
+        return state
 
     def restore(self, folder: stored.RunFolder) -> None:
         """Go on from the tasks that the folder's stream has learnt."""
-        state, self.record = read_state(folder)
+        state, self.record = folder.read_state()
         if self.offline and self.account.tasks:
             raise DataError(
                 f"{folder.path} holds an offline run, which takes no more: choose another folder, "
@@ -135,15 +133,6 @@ class Stream:
         self._first_readings = part_of(state, "readings")
         if (seen := folder.read_seen()) is not None:
             self._seen = seen
-
-
-def read_state(folder: stored.RunFolder) -> tuple[dict[str, Tensor], Record]:
-    with stored.interpreting(folder.state):
-        state, note = stored.read_tensors(folder.state)
-        record = Record.model_validate_json(note)
-        if record.stream is None:
-            raise ValueError("not a stream")
-    return state, record
 
 
 def _packed(rows: Examples, index: int) -> dict[str, Tensor]:

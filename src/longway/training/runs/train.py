@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Unpack
@@ -12,6 +13,7 @@ from longway import files
 from longway.continual import Strategy
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples
+from longway.errors import LongwayError
 from longway.knowledge.alignment import aligned
 from longway.knowledge.task import Task, as_knowledge
 from longway.nn.encoders.perception import Encoders
@@ -87,6 +89,7 @@ def train(
         optimizer=optimizer,
         terms=terms,
     )
+    observers = Observers(progress, callback)
     check_device(chosen.device)
     if out is not None:
         check_free(out, overwrite=overwrite)
@@ -98,8 +101,10 @@ def train(
         aligned(init.knowledge, task)
         reader.formats = dict(init.record.inputs)
         initial = copy.deepcopy(init.model.perception.state_dict())
-    elif init is not None:
+    elif isinstance(init, str | os.PathLike):
         reader.formats, initial = stored_perception(init, task)
+    elif init is not None:
+        raise LongwayError("init must be a Run or a run folder. Pass a network as encoders.")
     lesson = prepare(read_examples(task, data, reader=reader), chosen, support)
     examples = lesson.examples
 
@@ -114,7 +119,7 @@ def train(
 
     stored = contextlib.nullcontext() if out is None else writing(out, start, overwrite=overwrite)
     with stored as folder:
-        learn(learner, lesson, fingerprint, record, folder, Observers(progress, callback))
+        learn(learner, lesson, fingerprint, record, folder, observers)
         model = learner.model_for(task)
         evaluation = partial(evaluate_training, model, examples, lesson.support, chosen.extractor)
         run = Run(
@@ -123,4 +128,4 @@ def train(
         run.reconstruction = learner.reconstruction
         if folder is not None:
             run.finish(folder)
-    return run
+    return run.evaluated() if components.shares_weights else run

@@ -26,7 +26,7 @@ from longway.training.runs.fingerprint import Fingerprint, digest
 from longway.training.runs.folder import RunFolder
 from longway.training.runs.record import Record, describe, difference, new_record
 from longway.training.runs.run import Run
-from longway.training.runs.stream import Stream, read_state
+from longway.training.runs.stream import Stream
 from longway.training.runs.stream_data import Rules, StreamData, held_out, new_lessons, read_stream
 from longway.training.runs.writing import Start, check_free, locked, writing
 
@@ -72,6 +72,7 @@ def train_stream(
     components = Components(
         encoders=encoders, predictor=predictor, strategy=strategy, optimizer=optimizer, terms=terms
     )
+    observers = Observers(progress, callback)
     with contextlib.ExitStack() as stack:
         folder = earlier = None
         if out is not None and not overwrite and RunFolder(out).state.exists():
@@ -107,8 +108,8 @@ def train_stream(
             folder = stack.enter_context(writing(out, start, overwrite=overwrite))
             lessons = lessons[_resume_replacement(stream, folder, len(lessons)) :]
         for lesson in lessons:
-            run = stream.learn(lesson, folder, Observers(progress, callback))
-    return run
+            run = stream.learn(lesson, folder, observers)
+    return run.evaluated() if components.shares_weights else run
 
 
 def _checked(asked: Mapping[str, Any], components: Components) -> StreamSettings:
@@ -116,7 +117,7 @@ def _checked(asked: Mapping[str, Any], components: Components) -> StreamSettings
     if settings.reconstruction or settings.label_weight != 1:
         raise LongwayError("a stream takes neither reconstruction nor label_weight.")
     if components.strategy is not None and components.strategy.models:
-        raise LongwayError("this strategy has learnt tasks already. A stream needs a new one.")
+        raise LongwayError("this strategy has been used already. Pass a new one, also to resume.")
     check_device(settings.device)
     return settings
 
@@ -126,7 +127,7 @@ def _earlier(
 ) -> Record:
     """The record of the stream that a folder holds, if it may go on with these arguments."""
     folder.read_record(finished=False)
-    record, task = read_state(folder)[1], Knowledge.load(folder.task)
+    record, task = folder.read_state()[1], Knowledge.load(folder.task)
     settings = StreamSettings.checked(**record.settings | dict(asked))
     found = difference(record, settings, describe(components))
     if record.encoder and components.encoders is None:
@@ -157,7 +158,7 @@ def _resume_replacement(stream: Stream, folder: RunFolder, lessons: int) -> int:
     """How many lessons an interrupted `overwrite` has behind it. The stream goes on from there."""
     if not folder.state.exists():
         return 0
-    account = read_state(folder)[1].stream
+    account = folder.read_state()[1].stream
     if account is None or len(account.tasks) >= lessons:  # it stopped at the very end
         return 0
     stream.restore(folder)

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
 
-from longway.data.loading import Data, read_examples
+from longway.continual import Strategy
+from longway.data.examples import Examples
+from longway.data.loading import Data, as_batch, read_examples
 from longway.errors import DataError
+from longway.knowledge.diagram import UNKNOWN
 from longway.nn import LossPart, Model
+from longway.nn.model import frozen_parts, set_training
 from longway.nn.reasoning.codec import on_device
 from longway.nn.step import step_loss
 from longway.settings import Settings
@@ -65,7 +70,11 @@ class Guide:
         self.results: list[Trial] = []
         """How each trial did."""
         self._plain = Plain(concept_weight=concept_weight)
-        self._guidance = Guidance(model, prepare(examples, settings, support), settings)
+        self._plain.begin_task(model)
+        self._guidance = Guidance(model, prepare(examples, settings, support, advice=""), settings)
+        self._frozen = frozen_parts(model)
+        known = (examples.split("train").values != UNKNOWN).any(axis=0)
+        self._labels = [name for name, v in model.knowledge.labels.items() if known[v.slots].any()]
         self._settings = settings
 
     def trials(
@@ -80,6 +89,8 @@ class Guide:
             loader: any iterable of batches. It is started again whenever it ends.
             redraw: turn it off to keep the last layers too, as after the first task of a stream.
         """
+        if isinstance(loader, Dataset | Examples) and not isinstance(loader, IterableDataset):
+            raise DataError("trials takes batches, not a data set. Pass a DataLoader.")
         self.results = []
         rebuild = (lambda number: None) if redraw else None
         restarts = Restarts(
@@ -87,7 +98,7 @@ class Guide:
         )
         while not restarts.settled:
             number = restarts.begin()
-            self.model.train()
+            set_training(self.model, but=self._frozen)
             with contextlib.closing(self._guidance.trial(number, _endless(loader))) as batches:
                 yield batches
             restarts.end(*self._guidance.examine())
@@ -99,14 +110,19 @@ class Guide:
         Args:
             parts: what to guide, such as `[strategy]`. By default, the label and concept losses.
         """
-        if not isinstance(batch, Mapping):
-            raise DataError(f"a batch must be a dict of tensors, not a {type(batch).__name__}.")
-        if self._guidance.warming_up:
-            parts = []
-        elif parts is None:
-            parts = [self._plain]
-        tensors = on_device(batch, self.model.perception.order.device)
-        return step_loss(self.model, tensors, [*parts, self._guidance])
+        tensors = as_batch(self.model.knowledge, batch)
+        for name in self._labels:
+            if name not in tensors:  # it would be summed over, and teach nothing
+                raise DataError(
+                    f"the batch needs the label {name!r}, under that key, as one tensor."
+                )
+        parts = [self._plain] if parts is None else parts
+        if not isinstance(parts, Sequence):
+            raise DataError("parts must be a list, such as [strategy].")
+        if any(isinstance(part, Strategy) and not part.models for part in parts):
+            raise DataError("call begin_task before the first loss of each task.")
+        parts = [self._guidance] if self._guidance.warming_up else [*parts, self._guidance]
+        return step_loss(self.model, on_device(tensors, self.model.perception.order.device), parts)
 
     def doubt(self) -> str | None:
         """A warning, if the model as it stands does not follow its annotations."""
