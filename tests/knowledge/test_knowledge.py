@@ -38,6 +38,7 @@ def test_textbook_rules_compile_to_small_diagrams(name, models, most_edges):
         ({"y": "0..12"}, "y == sum(a[i] == b[i] for i in range(12))"),
     ],
 )
+@pytest.mark.slow
 def test_other_long_arithmetic_finds_a_good_order(labels, rule):
     knowledge = Knowledge(
         concepts={"a": "0..9[12]", "b": "0..9[12]"}, labels=labels, rules={"r": rule}

@@ -33,6 +33,7 @@ def with_gradients(total, logits):
 @pytest.mark.parametrize("kernel", [True, False])
 @pytest.mark.parametrize("spread", [1, 40, 150, 1000])
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, monkeypatch):
     if not kernel:
         monkeypatch.setattr(fused, "_ordinary", lambda tensor: False)
@@ -59,6 +60,7 @@ def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, mo
 
 @pytest.mark.parametrize("spread", [1, 12, 60])
 @pytest.mark.parametrize("name", ["addition100", "sum-of-10", "xor100", "sudoku4"])
+@pytest.mark.slow
 def test_the_paths_agree_on_long_tasks(name, spread, monkeypatch):
     reasoner = Reasoner(tasks.load(name))
     logits = {k: spread * x for k, x in random_logits(reasoner.knowledge, 5).items()}
@@ -77,6 +79,7 @@ def test_a_path_that_underflows_before_it_becomes_the_only_one_still_counts():
     assert Reasoner(knowledge)({"g": logits}).log_prob({"y": 1}).item() == pytest.approx(-900)
 
 
+@pytest.mark.slow
 def test_the_kernel_serves_long_confident_and_impossible_rows(plain_calls):
     rule = {"r": "all(g[i] != g[i + 1] for i in range(1999))"}
     chain = Reasoner(Knowledge(concepts={"g": "bool[2000]"}, rules=rule))

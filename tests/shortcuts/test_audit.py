@@ -78,6 +78,7 @@ def test_one_optimum_is_undecided_where_a_vector_admits_several_labels(cli):
     assert cli("audit", tasks.path("traffic-loose"), *flags, "--strict")[0] == 1
 
 
+@pytest.mark.slow
 def test_huge_counts(cli, write):
     result = as_json(cli, "audit", write("free.cnf", "p cnf 7200 0\n"))
     assert result["optima"] == digits(4**7200)
@@ -95,6 +96,7 @@ def test_huge_counts(cli, write):
         ("y == (max(d) > 4)", "digit[12]", 5**10),
     ],
 )
+@pytest.mark.slow
 def test_many_optima_are_counted_without_listing_them(rule, concepts, optima):
     knowledge = lw.Knowledge(
         types={"digit": "0..9"}, concepts={"d": concepts}, labels={"y": "bool"}, rules={"r": rule}

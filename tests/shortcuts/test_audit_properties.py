@@ -199,6 +199,7 @@ def test_transfer(seed, engine, any_order):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_the_fewest_combinations_to_collect(seed):
     case = generate(seed, ["declared", "disentangled"], listed=1, mitigated=False)
     knowledge, support = case.knowledge, case.options["support"]

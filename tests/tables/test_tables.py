@@ -111,6 +111,7 @@ def test_both_ways_to_check_partial_rows_agree():
     assert consistent(task, rows).tolist() == _reachable(task, rows).tolist() == expected
 
 
+@pytest.mark.slow
 def test_metrics_match_their_formulas_and_scikit_learn():
     from sklearn.metrics import confusion_matrix, f1_score
 

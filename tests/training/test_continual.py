@@ -297,6 +297,7 @@ def test_the_audit_of_a_stream():
     assert [(s.alone.optima, s.so_far.optima) for s in changed.stages] == [(2, 2), (10, 1)]
 
 
+@pytest.mark.slow
 def test_rendering_is_seeded_cached_and_resumable(cli, monkeypatch):
     monkeypatch.setattr(cle4evr, "SCENES", dict.fromkeys(cle4evr.SCENES, 1))
     monkeypatch.setattr(cle4evr, "OUT_OF_DISTRIBUTION", {"mixed": 2, "novel": 2})

@@ -121,6 +121,7 @@ def test_your_own_components_resume_exactly(tmp_path, stop):
     assert pull.value == same.value > 0.5
 
 
+@pytest.mark.slow
 def test_a_guided_stream_tells_the_callback_each_term():
     steps, strategy = [], lw.continual.COOL(memory=20)
     terms = {"mine": lambda step: step.concepts.marginals()["a"][:, 0].mean() / 100}
@@ -192,6 +193,7 @@ def test_bad_components(own, cause):
 
 
 @pytest.mark.parametrize("wrap", [lambda net: net, lambda net: lambda shape, outputs: net])
+@pytest.mark.slow
 def test_restarts_of_your_own_network_differ_and_keep_its_features(wrap):
     net, starts = network(), []
     net[1].bias.requires_grad_(False)
@@ -211,6 +213,7 @@ def test_restarts_of_your_own_network_differ_and_keep_its_features(wrap):
     assert torch.equal(net[1].bias, first["1.bias"])
 
 
+@pytest.mark.slow
 def test_lazy_layers_can_be_guided():
     def lazy(shape, outputs):
         return nn.Sequential(nn.Flatten(), nn.LazyLinear(outputs))
@@ -219,6 +222,7 @@ def test_lazy_layers_can_be_guided():
     assert run.metrics["test"]["concept_accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_bottleneck_gets_no_rules_unless_it_is_asked_to():
     plain = lw.train(TASK, annotated(), method="cbm", **QUICK)
     assert (plain.record.trials, plain.warnings) == ([], [])
@@ -273,6 +277,7 @@ def test_a_guide_takes_names_and_stacked_inputs_and_never_drops_a_label():
         guide.loss(batch, [lw.continual.COOL()])
 
 
+@pytest.mark.slow
 def test_a_frozen_backbone_keeps_its_statistics():
     backbone = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64)).eval().requires_grad_(False)
     head = nn.Sequential(nn.BatchNorm1d(64), nn.Linear(64, 4)).eval()
@@ -288,6 +293,7 @@ def test_metrics_are_of_the_network_as_the_run_left_it():
     assert accuracies[0] < 0.6 < accuracies[1]
 
 
+@pytest.mark.slow
 def test_the_same_live_network_and_optimiser_resume_exactly(tmp_path):
     def own():
         net = network()

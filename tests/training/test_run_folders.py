@@ -119,6 +119,7 @@ def test_the_old_run_stays_until_the_new_one_is_whole(function, stage, left):
 
 
 @pytest.mark.parametrize("copies", range(5))
+@pytest.mark.slow
 def test_a_crash_while_the_files_are_replaced_leaves_the_new_run(copies, monkeypatch):
     lw.train(TASK, "data.csv", support=BIASED, out="run", **BRIEF)
     new = lw.train(TASK, "data.csv", seed=1, **BRIEF)

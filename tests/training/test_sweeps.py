@@ -124,6 +124,7 @@ def test_every_cell_has_at_most_six_valid_settings(name, preset):
         assert 1 <= len([StreamSettings.checked(**settings) for settings in cell.candidates]) <= 6
 
 
+@pytest.mark.slow
 def test_reproduce_writes_its_tables(cli, tmp_path):
     status, out, err = cli(
         "reproduce", "xor", "--out", tmp_path, "--seeds", 1, "--only", "method=dpl"

@@ -88,6 +88,7 @@ def test_a_learnt_shortcut_is_named_as_one_and_init_recovers_from_it():
     assert right.metrics["test"]["concept_accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_result_that_disagrees_with_the_annotations_says_so():
     examples = tasks.patterns().examples(tasks.adding(), [(0, 0), (1, 2), (3, 3)], train=60)
     examples = examples.keep_annotations(rate=0)
@@ -95,6 +96,7 @@ def test_a_result_that_disagrees_with_the_annotations_says_so():
     assert "disagrees with" in lw.train(tasks.adding(), examples, **QUICK).warnings[0]
 
 
+@pytest.mark.slow
 def test_your_own_encoder_and_data_set_and_no_global_seed(tmp_path):
     examples, network = (
         tasks.biased_examples(),
@@ -234,6 +236,7 @@ def test_rows_that_contradict_the_rules():
         assert run.metrics["test"]["label_accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_numeric_columns_givens_partial_labels_and_hostile_names(cli, write, tmp_path, monkeypatch):
     knowledge = lw.Knowledge(
         concepts={"fever": "bool", "rash": ["<b>", "=1+1", "$x^$"]},
