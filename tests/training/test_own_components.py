@@ -166,6 +166,9 @@ def test_a_strategy_that_overrides_loss_is_obeyed():
 
     run = lw.train(TASK, bare(), strategy=Constant(), **BRIEF)
     assert [epoch["loss"] for epoch in run.record.history] == [7, 7]
+    strategy = Constant()
+    strategy.begin_task(run.model)
+    assert Guide(run.model, bare()).loss(next(bare().batches()), [strategy]) == 7
 
 
 @pytest.mark.parametrize(

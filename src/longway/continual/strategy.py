@@ -54,9 +54,13 @@ class Strategy(LossPart):
 
     def loss(self, model: Model, batch: Tensors, *, forward: Forward | None = None) -> Tensor:
         """The loss for one step. `forward`, such as a DDP wrapper, stands in for the model."""
+        self.require_task()
+        return self._loss(model, dict(batch), forward or model)
+
+    def require_task(self) -> None:
+        """Refuse to give a loss before any task has begun."""
         if not self.models:
             raise DataError("call begin_task before the first loss of each task.")
-        return self._loss(model, dict(batch), forward or model)
 
     def _loss(self, model: Model, batch: Batch, forward: Forward) -> Tensor:
         return step_loss(model, batch, [self], forward)

@@ -65,6 +65,7 @@ def own_parts(terms: Terms) -> list[LossPart]:
 
 def strategy_part(strategy: Strategy) -> LossPart:
     """A strategy that overrides `loss`, and not `terms`, gets a forward pass of its own."""
+    strategy.require_task()
     kind = type(strategy)
     if kind.loss is Strategy.loss and kind._loss is Strategy._loss:
         return strategy

@@ -71,13 +71,13 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self._train, self._val = map(lesson.examples.split, ("train", "val"))
         self._trained = learner.trained(self.model)
-        self._strategy = strategy_part(learner.strategy)
         self._mitigations = Mitigations(
             settings.entropy, settings.reconstruction, learner.reconstruction
         )
         # After the first task, the weights hold what was learnt, and every trial starts from them.
         rebuild = None if learner.strategy.models else partial(learner.rebuild, self.model)
         learner.strategy.begin_task(self.model)
+        self._strategy = strategy_part(learner.strategy)
         guided = settings.guided
         if guided is None:
             guided = guided_before or (self._train.annotated and self.model.predictor.uses_rules)

@@ -22,7 +22,7 @@ from longway.training.fitting.components import materialise
 from longway.training.fitting.guidance.terms import AnyBatch, Guidance
 from longway.training.fitting.guidance.trials import Restarts, Trial
 from longway.training.fitting.preparing import prepare
-from longway.training.fitting.terms import Plain
+from longway.training.fitting.terms import Plain, strategy_part
 
 
 class Guide:
@@ -119,8 +119,7 @@ class Guide:
         parts = [self._plain] if parts is None else parts
         if not isinstance(parts, Sequence):
             raise DataError("parts must be a list, such as [strategy].")
-        if any(isinstance(part, Strategy) and not part.models for part in parts):
-            raise DataError("call begin_task before the first loss of each task.")
+        parts = [strategy_part(part) if isinstance(part, Strategy) else part for part in parts]
         parts = [self._guidance] if self._guidance.warming_up else [*parts, self._guidance]
         return step_loss(self.model, on_device(tensors, self.model.perception.order.device), parts)
 
