@@ -230,9 +230,13 @@ class Examples:
                 digests.append(hashlib.blake2b(row.data, digest_size=8).digest())
         return np.frombuffer(b"".join(digests), "<i8").astype(np.int64)
 
-    def fingerprint(self) -> str:
-        """A digest of the inputs, labels, annotations and splits of every row."""
-        parts = self.values, self.splits, self.input_digests()
+    def fingerprint(self, input_digests: NDArray[np.int64] | None = None) -> str:
+        """A digest of the inputs, labels, annotations and splits of every row.
+
+        Pass the `input_digests` if you have them, so that the inputs are not read again.
+        """
+        inputs = self.input_digests() if input_digests is None else input_digests
+        parts = self.values, self.splits, inputs
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 

@@ -27,8 +27,20 @@ class Fingerprint:
         self._initial = b"".join(total.tobytes() for total in sums)
 
     @cached_property
+    def input_digests(self) -> NDArray[np.int64]:
+        return self._examples.input_digests()
+
+    def of_training_rows(self) -> "Fingerprint":
+        """That of the training rows alone, without reading their inputs again."""
+        training = self._examples.splits == 0
+        part = Fingerprint(self._examples.rows(training))
+        part.input_digests = self.input_digests[training]
+        return part
+
+    @cached_property
     def text(self) -> str:
-        text = _OF_ALL_ROWS + digest(self._examples.fingerprint().encode() + self._initial)
+        rows = self._examples.fingerprint(self.input_digests)
+        text = _OF_ALL_ROWS + digest(rows.encode() + self._initial)
         return f"{text}+{digest(self._support)[:16]}" if self._support else text
 
     def matches(self, stored: str) -> bool:

@@ -184,9 +184,9 @@ class Run(Readable):
         return InputReader(dict(self.record.inputs), None, self.backbone, device, self.progress)
 
     def _knowledge_of(self, task: Task | None) -> Knowledge:
-        return (
-            self.knowledge if task is None else with_inputs_of(self.knowledge, as_knowledge(task))
-        )
+        if task is None or task is self.knowledge:
+            return self.knowledge
+        return with_inputs_of(self.knowledge, as_knowledge(task))
 
     def _under(self, task: Task | None) -> Model:
         if task is None:

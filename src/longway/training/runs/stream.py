@@ -52,29 +52,28 @@ class Stream:
     def offline(self) -> bool:
         return isinstance(self.learner.strategy, Offline)
 
-    def learn(self, lesson: Lesson, folder: stored.RunFolder | None, observers: Observers) -> Run:
+    def learn(
+        self,
+        lesson: Lesson,
+        fingerprint: Fingerprint,
+        folder: stored.RunFolder | None,
+        observers: Observers,
+    ) -> Run:
         """Train on one task, and return the run as it then stands."""
         if not self.account.scores:
             self._score()
             if folder is not None:
                 stored.write_tensors(folder.state, self._state(), self.record.model_dump_json())
-        examples, train = lesson.examples, lesson.examples.split("train")
-        learn(
-            self.learner,
-            lesson,
-            Fingerprint(examples, lesson.support),
-            self.record,
-            folder,
-            observers,
-        )
+        learn(self.learner, lesson, fingerprint, self.record, folder, observers)
+        knowledge, training = lesson.examples.knowledge, fingerprint.of_training_rows()
         self.account.tasks.append(str(lesson.task))
-        self.account.rules.append(examples.knowledge.tables)
-        self.account.fingerprints.append(Fingerprint(train).text)
-        self._seen = np.union1d(self._seen, train.input_digests())
+        self.account.rules.append(knowledge.tables)
+        self.account.fingerprints.append(training.text)
+        self._seen = np.union1d(self._seen, training.input_digests)
         self._score()
         if self.offline:
             self.account.spread_over(list(self._held_out))
-        model = self.learner.model_for(examples.knowledge)
+        model = self.learner.model_for(knowledge)
         run = Run(model, self.record, None, lambda: self._evaluate(lesson), self._seen, self._state)
         if folder is not None:
             run.knowledge.save(folder.task)

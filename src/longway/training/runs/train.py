@@ -122,9 +122,8 @@ def train(
         learn(learner, lesson, fingerprint, record, folder, observers)
         model = learner.model_for(task)
         evaluation = partial(evaluate_training, model, examples, lesson.support, chosen.extractor)
-        run = Run(
-            model, record, lesson.support, evaluation, examples.split("train").input_digests()
-        )
+        seen = fingerprint.of_training_rows().input_digests
+        run = Run(model, record, lesson.support, evaluation, seen)
         run.reconstruction = learner.reconstruction
         if folder is not None:
             run.finish(folder)

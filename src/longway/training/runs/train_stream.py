@@ -101,14 +101,15 @@ def train_stream(
                 f"the run has learnt every task of this table. Add a task, {_ELSEWHERE}."
             )
 
+        pending = [(lesson, Fingerprint(lesson.examples, lesson.support)) for lesson in lessons]
         if out is not None and folder is None:
-            record.fingerprint = _fingerprint(lessons)
+            record.fingerprint = _fingerprint(pending)
             inputs = [base.source, data, support, *(rules or {}).values()]
             start = Start(base, record, None, record.fingerprint.__eq__, inputs)
             folder = stack.enter_context(writing(out, start, overwrite=overwrite))
-            lessons = lessons[_resume_replacement(stream, folder, len(lessons)) :]
-        for lesson in lessons:
-            run = stream.learn(lesson, folder, observers)
+            pending = pending[_resume_replacement(stream, folder, len(pending)) :]
+        for lesson, fingerprint in pending:
+            run = stream.learn(lesson, fingerprint, folder, observers)
     return run.evaluated() if components.shares_weights else run
 
 
@@ -142,14 +143,10 @@ def _earlier(
     return record
 
 
-def _fingerprint(lessons: list[Lesson]) -> str:
+def _fingerprint(lessons: list[tuple[Lesson, Fingerprint]]) -> str:
     described = [
-        (
-            lesson.task,
-            lesson.examples.knowledge.tables,
-            Fingerprint(lesson.examples, lesson.support).text,
-        )
-        for lesson in lessons
+        (lesson.task, lesson.examples.knowledge.tables, fingerprint.text)
+        for lesson, fingerprint in lessons
     ]
     return digest(repr(described).encode())
 
