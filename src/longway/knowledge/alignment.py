@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from longway.errors import DataError, LimitError, TaskError, listing, suggest
-from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_in_order
-from longway.knowledge.compiler.rewriting import Renaming
+from longway.knowledge.compiler.compiling import compile_renamed
 from longway.knowledge.task import Knowledge, Task, as_knowledge
 
 
@@ -77,8 +75,7 @@ def _equivalent(one: Knowledge, other: Knowledge) -> bool:
         return False
     levels = {index: one.declared.slot_index[slot.name] for index, slot in enumerate(other.slots)}
     try:
-        sizes = dict(zip(one.diagram.variables, one.diagram.sizes, strict=True))
-        diagram = compile_in_order(Renaming(Algebra(), levels)(other.condition), sizes)
+        diagram = compile_renamed(other.condition, levels, one.diagram)
     except LimitError:
         return False
     return diagram.key == one.diagram.key
