@@ -7,7 +7,6 @@ fix, and `train` with exact reasoning. Whatever needs torch is imported on first
 from __future__ import annotations
 
 import importlib
-from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from longway import metrics, shortcuts
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from longway import continual, data, nn, report, training
     from longway.training import Run, train
 
-__version__ = metadata.version("longway")
+__version__: str
 __all__ = [
     "Knowledge",
     "LongwayError",
@@ -38,6 +37,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("longway")
     if name in ("Run", "train"):
         return getattr(importlib.import_module("longway.training"), name)
     if name in __all__:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from longway import __version__
+import longway
 from longway.errors import LongwayError
 
 __all__ = ["main"]
@@ -33,7 +33,7 @@ _COMMANDS = {
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"longway {__version__}")
+        print(f"longway {longway.__version__}")
         raise typer.Exit
 
 
