@@ -8,6 +8,8 @@ import brute
 import pytest
 
 import longway as lw
+from longway.errors import LimitError
+from longway.knowledge.compiler import forms, splitting
 from longway.shortcuts import plan_collection
 from longway.shortcuts.optima import factored, rowwise
 from longway.shortcuts.search import frontier, obligations
@@ -35,6 +37,13 @@ class Case:
     options: dict
     maps: brute.Maps
     optima: list
+
+    @property
+    def provable(self):
+        """Whether one optimum makes the verdict clean."""
+        crowded = any(len(item.slots) > 1 for item in self.knowledge.declared.inputs)
+        apart = self.options["extractor"] in ("disentangled", "permuted")
+        return self.knowledge.deterministic and not (crowded and apart)
 
 
 def named(knowledge, row):
@@ -99,9 +108,7 @@ def test_counts_verdicts_and_evidence(seed, engine, any_order):
         images for _, images in case.optima if any(row != image for row, image in images.items())
     ]
     assert (result.optima, result.exact) == (len(case.optima), True)
-    assert result.shortcut_free == (
-        False if shortcuts else True if knowledge.deterministic else None
-    )
+    assert result.shortcut_free == (False if shortcuts else True if case.provable else None)
     if len(shortcuts) < 100:
         listed = list(result.shortcuts())
         assert len({repr(s.to_json()) for s in listed}) == len(listed) == len(shortcuts)
@@ -123,6 +130,43 @@ def test_counts_verdicts_and_evidence(seed, engine, any_order):
     reported = {(s.name, s.value, other) for s in result.values for other in s.confused_with}
     if shared or all(len(encoder["inputs"]) == 1 for encoder in result.encoders):
         assert reported == {describe(*entry) for entry in confused}
+
+
+def refuse_to_compile(monkeypatch, form):
+    """As if the rules were so large that `form` is the largest that compiles."""
+
+    def whole(self):
+        raise LimitError("too large")
+
+    monkeypatch.setattr(forms.Forms, "whole", whole)
+    monkeypatch.setattr(splitting, "_SMALL_ATOM", 0)
+    if form != "parts":
+        monkeypatch.setattr(forms.Forms, "parts", None)
+    if form == "rows":
+        monkeypatch.setattr(forms.Forms, "atoms", None)
+
+
+@pytest.mark.parametrize("form", ["parts", "atoms", "rows"])
+@pytest.mark.parametrize("first", range(0, 120, 30))
+@pytest.mark.slow
+def test_rules_that_do_not_compile(first, form, monkeypatch):
+    extractors = ["declared", "declared", "disentangled", "entangled", "permuted"]
+    cases = [generate(seed, extractors, listed=0.5) for seed in range(first, first + 30)]
+    provable = [case.provable for case in cases]
+    refuse_to_compile(monkeypatch, form)
+    exact = 0
+    for case, may_be_clean in zip(cases, provable, strict=True):
+        result = lw.audit(lw.Knowledge.from_tables(case.knowledge.tables), **case.options)
+        changes = any(row != image for _, images in case.optima for row, image in images.items())
+        assert result.shortcut_free in (None, False if changes else may_be_clean or None)
+        if result.exact:
+            exact += 1
+            assert result.optima == len(case.optima)
+            assert result.shortcut_free is False or not changes
+        else:
+            assert result.stopped
+            assert result.lower_bound <= len(case.optima) <= (result.upper_bound or 10**9)
+    assert exact >= 10
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -162,7 +206,7 @@ def test_plans_are_cheapest_and_budgets_best(seed):
     sizes = range(len(units) + 1)
     fewest = next(n for n in sizes if any(left(s) == 1 for s in itertools.combinations(units, n)))
     plan = lw.plan(case.knowledge, **case.options)
-    assert (plan.cost, plan.optimal, plan.complete) == (fewest, True, True)
+    assert (plan.cost, plan.optimal, plan.complete) == (fewest, True, fewest > 0 or case.provable)
     annotated = [*case.options.get("annotated", ()), *plan.annotate]
     assert lw.audit(case.knowledge, **case.options | {"annotated": annotated}).optima == 1
     for budget in range(min(3, fewest)):

@@ -1,12 +1,13 @@
 import csv
 
+import brute
 import numpy as np
 import pytest
 
 from longway import Knowledge, metrics
-from longway.errors import DataError
+from longway.errors import DataError, LimitError
 from longway.tables import cells
-from longway.tables.consistency import _reachable, consistent
+from longway.tables.consistency import consistent, implied
 from longway.tables.opening import open_table
 from longway.tables.reader import read_table
 from longway.tables.rows import read_values
@@ -102,13 +103,23 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
     assert read(tmp_path / "t.csv") == [[2, 1, 2]]
 
 
-def test_both_ways_to_check_partial_rows_agree():
+def test_all_ways_to_check_and_fill_partial_rows_agree(monkeypatch):
     task = Knowledge(concepts={"d": "0..2[3]"}, labels={"y": "0..6"}, rules={"r": "y == sum(d)"})
     rows = np.random.default_rng(0).integers(-1, [3, 3, 3, 7], (300, 4)).astype(np.int32)
     expected = [
         not task.diagram.fix({s: p for s, p in enumerate(r) if p >= 0}).empty for r in rows.tolist()
     ]
-    assert consistent(task, rows).tolist() == _reachable(task, rows).tolist() == expected
+    assert consistent(task, rows).tolist() == task.forms.admits(rows).tolist() == expected
+    models = np.array(brute.models(task))
+    for row, filled in zip(rows, np.concatenate(list(implied(task, rows))), strict=True):
+        fitting = models[((models == row) | (row < 0)).all(axis=1)]
+        assert filled.tolist() == (fitting[0] if len(fitting) == 1 else row).tolist()
+
+    def too_large(*arguments, **options):
+        raise LimitError("too large")
+
+    monkeypatch.setattr(type(task.diagram), "with_unknown", too_large)
+    assert consistent(task, rows).tolist() == expected
 
 
 @pytest.mark.slow

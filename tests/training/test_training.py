@@ -299,7 +299,7 @@ def test_the_report_is_self_contained_and_never_clean_on_an_assumed_support(cli,
     page = lw.report.write_report(
         lw.train(tasks.adding(), examples, epochs=2), tmp_path / "r.html"
     ).read_text()
-    assert 'class="finding conditional"' in page
+    assert 'class="finding undecided"' in page
     assert page.count('src="') == page.count('src="data:image/png') > 10
     assert (
         cli(

@@ -18,16 +18,24 @@ from longway.cli.common import (
     import_factory,
     rules_of,
 )
-from longway.errors import LongwayError, listing
+from longway.errors import LimitError, LongwayError, listing
 from longway.knowledge import Knowledge
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS
+from longway.shortcuts.problem.clock import (
+    DEFAULT_SECONDS,
+    HALTS,
+    INTERRUPTED,
+    Clock,
+    OutOfTimeError,
+    why_stopped,
+)
 from longway.shortcuts.problem.posing import Options, opened
 from longway.shortcuts.problem.problem import Extractor
 from longway.shortcuts.problem.support import Contradictions
 from longway.text import grid
 
 Data = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="A data table. Its labels and annotations count.")
+    Path | None,
+    typer.Option(metavar="CSV", help="A data table. What its training rows record counts."),
 ]
 Maps = Annotated[
     Extractor, typer.Option(help="Which maps from true to predicted concepts are possible.")
@@ -88,11 +96,33 @@ def _show_stream(
     return whole
 
 
-def check(task: TaskPath, labels: Labels = None, as_json: Json = False) -> None:
+def _load_in_time(
+    task: Path, labels: str | None, options: Options, clock: Clock
+) -> tuple[Knowledge, Options]:
+    with clock.watching():
+        knowledge = Knowledge.load(task, labels=labels)
+        return knowledge, opened(knowledge, options)
+
+
+def check(
+    task: TaskPath,
+    labels: Labels = None,
+    as_json: Json = False,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Then give up. inf means no limit.")
+    ] = DEFAULT_SECONDS,
+) -> None:
     """Validate a task, and say how large it is."""
-    knowledge = Knowledge.load(task, labels=labels)
-    conflict = knowledge.conflict()
-    valid = knowledge.vectors.count
+    try:
+        with Clock(time_limit).watching():
+            knowledge = Knowledge.load(task, labels=labels)
+            conflict = knowledge.conflict()
+            valid = knowledge.vectors.count
+    except OutOfTimeError:
+        raise LimitError(
+            f"{task}: the rules were not read and compiled within {time_limit:g} s. Raise "
+            "--time-limit."
+        ) from None
     observed = knowledge.concept_slots + knowledge.given_slots
     worlds = math.prod(len(knowledge.slots[slot].domain) for slot in observed)
     sizes = {
@@ -155,7 +185,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Count the reasoning shortcuts that the rules and the data admit."""
-    knowledge = Knowledge.load(task, labels=labels)
+    clock = Clock(time_limit)
     options = Options(
         support=support,
         data=data,
@@ -167,20 +197,27 @@ def audit(
         without=without,
         contradictions=contradictions,
     )
-    options = opened(knowledge, options)
     asked = _parse_maps(maps or [])
     flags = {"count-unseen": count_unseen, "compare": compare, "transfer": transfer, "map": maps}
     _check_stream_flags(stream, rules, flags)
+    try:
+        knowledge, options = _load_in_time(task, labels, options, clock)
+    except HALTS as stop:
+        result = shortcuts.Audit.not_begun(options, why_stopped(stop))
+        emit(as_json, result.to_json(), result)
+        raise typer.Exit(int(strict)) from None
+    seconds = max(0, clock.left)
     if stream:
-        whole = _show_stream(knowledge, options, rules, time_limit, as_json)
+        whole = _show_stream(knowledge, options, rules, seconds, as_json)
         raise typer.Exit(int(strict and not whole.passes))
     other = None
     if transfer:
         other = Knowledge.load(transfer, labels=labels if transfer.suffix == task.suffix else None)
-    result = shortcuts.audit(knowledge, count_unseen=count_unseen, time_limit=time_limit, **options)
-    extras: dict[str, Any] = {"map": result.check_map(asked)} if asked else {}
-    time_limit = 0 if result.stopped == "interrupted" else time_limit
-    if other:
+    result = shortcuts.audit(knowledge, count_unseen=count_unseen, time_limit=seconds, **options)
+    begun = result.question is not None
+    extras: dict[str, Any] = {"map": result.check_map(asked)} if asked and begun else {}
+    time_limit = 0 if result.stopped == INTERRUPTED or not begun else time_limit
+    if other and begun:
         extras["transfer"] = result.transfer(other, time_limit=time_limit)
     if compare:
         extras["compare"] = shortcuts.compare(knowledge, time_limit=time_limit, **options)
@@ -254,7 +291,7 @@ def plan(
         raise LongwayError("choose one kind of fix: annotations, --collect or --candidates.")
     if run and not data:
         raise LongwayError("--run picks rows of a data table, so it needs --data.")
-    knowledge = Knowledge.load(task, labels=labels)
+    clock = Clock(time_limit)
     options = Options(
         support=support,
         data=data,
@@ -266,14 +303,22 @@ def plan(
         without=without,
         contradictions=contradictions,
     )
-    options = opened(knowledge, options)
     pricing = {"cost": cost, "cannot-annotate": cannot_annotate, "budget": budget}
     flags = pricing | {"collect": collect, "candidates": candidates, "run": run}
     _check_stream_flags(stream, rules, flags)
+    result: shortcuts.Fix | shortcuts.Plan
+    try:
+        knowledge, options = _load_in_time(task, labels, options, clock)
+    except HALTS as stop:
+        result = shortcuts.Plan.not_begun(options, why_stopped(stop))
+        if collect or candidates:
+            result = shortcuts.Fix.not_begun(why_stopped(stop))
+        emit(as_json, result.to_json(), result)
+        return
+    time_limit = max(0, clock.left)
     if stream:
         _show_stream(knowledge, options, rules, time_limit, as_json)
         return
-    result: shortcuts.Fix | shortcuts.Plan
     if collect:
         result = shortcuts.plan_collection(knowledge, time_limit=time_limit, **options)
     elif candidates:

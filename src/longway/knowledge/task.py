@@ -11,10 +11,12 @@ from typing import Any
 
 from longway import files
 from longway.errors import DataError, LimitError, TaskError, listing, suggest
-from longway.knowledge import limits
+from longway.knowledge import deadline, limits
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.compiling import compile_condition
 from longway.knowledge.compiler.conflicts import smallest_conflict
+from longway.knowledge.compiler.forms import Forms
+from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.compiler.terms import Expr, levels
 from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
@@ -84,6 +86,7 @@ class Knowledge:
                 raise TaskError(f'{place}: a rule is a quoted expression, such as "y == a + b".')
             self.conditions[name] = interpreter.condition(Rule(text.strip(), place))
             self._mentioned[name] = interpreter.mentioned
+            deadline.spend(len(text))
         self.algebra: Algebra = interpreter.algebra
 
     def _of_role(self, role: Role) -> tuple[dict[str, Variable], tuple[int, ...]]:
@@ -178,8 +181,14 @@ class Knowledge:
         return self.algebra.conjunction(self.conditions.values())
 
     @cached_property
+    def forms(self) -> Forms:
+        """The rules compiled in smaller pieces, which is possible where `diagram` is too large."""
+        sizes = [len(slot.domain) for slot in self.slots]
+        return Forms(self.condition, sizes, self.label_slots, self.source)
+
+    @property
     def _diagram(self) -> Diagram:
-        return self.compile(self.condition, range(len(self.slots)))
+        return self.forms.whole()
 
     @cached_property
     def diagram(self) -> Diagram:
@@ -225,15 +234,13 @@ class Knowledge:
 
     def broken(self, known: Mapping[int, int]) -> list[str]:
         """The rules that cannot hold, each by itself, where slots have the `known` positions."""
-        return [name for name, rule in self._each_rule.items() if rule.fix(known).empty]
-
-    @cached_property
-    def _each_rule(self) -> dict[str, Diagram]:
-        diagrams = {}
+        found = []
         for name, condition in self.conditions.items():
             with contextlib.suppress(LimitError):  # it may be small only beside the other rules
-                diagrams[name] = self.compile(condition, sorted(levels(condition)))
-        return diagrams
+                left = Renaming(Algebra(), {}, known)(condition)
+                if left == 0 or (left != 1 and self.compile(left, sorted(levels(left))).empty):
+                    found.append(name)
+        return found
 
     # Values
 

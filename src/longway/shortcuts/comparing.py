@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.audits.auditing import audit_problem
+from longway.shortcuts.audits.auditing import audit_options
 from longway.shortcuts.audits.result import Audit
 from longway.shortcuts.plans.planning import make_plan, pricing
 from longway.shortcuts.problem.assumptions import assumptions_of
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
+from longway.shortcuts.problem.clock import (
+    DEFAULT_SECONDS,
+    HALTS,
+    INTERRUPTED,
+    OUT_OF_TIME,
+    Clock,
+    why_stopped,
+)
 from longway.shortcuts.problem.posing import Options, as_list, opened, pose
 from longway.shortcuts.problem.problem import Extractor
 from longway.tables.rows import spell
@@ -26,14 +33,22 @@ class Comparison(Readable):
     notes: tuple[str, ...]
 
     def to_json(self) -> list[dict[str, Any]]:
-        keys = ("extractor", "optima", "log10_optima", "exact", "lower_bound", "shortcut_free")
+        keys = (
+            "extractor",
+            "optima",
+            "log10_optima",
+            "exact",
+            "lower_bound",
+            "shortcut_free",
+            "doubts",
+        )
         cells = ((name, a.to_json()) for name, row in self.audits.items() for a in row.values())
         return [{"mitigation": name} | {key: cell[key] for key in keys} for name, cell in cells]
 
     def __str__(self) -> str:
         rows: list[list[str]] = [["optima", *_EXTRACTORS]]
         for name, row in self.audits.items():
-            rows.append([name, *(audit.count.partition(" and ")[0] for audit in row.values())])
+            rows.append([name, *(audit.marked_count for audit in row.values())])
         return "\n".join([grid(rows), *section("Notes", wrapped(self.notes))])
 
 
@@ -46,29 +61,43 @@ def compare(
     without a rule what multi-task learning gains from it.
     """
     clock = Clock(time_limit)
-    task = as_knowledge(knowledge)
-    annotated = opened(task, options) | {"extractor": "declared", "reconstruction": False}
-    plain = annotated | {"annotated": None, "annotated_rows": None, "annotated_concepts": None}
-    problem = pose(task, annotated)
     supervision = "the given annotations"
-    if not options.get("annotated") and options.get("annotated_rows") is None:
-        units = make_plan(problem, Clock(max(0, clock.left / 4)), pricing(problem, {}))[0].annotate
-        annotated |= {"annotated": units}
-        spelt = "; ".join(map(spell, units[:8])) or "nothing"
-        supervision = f"the plan for the declared encoders ({spelt})"
+    stopped = None
+    notes: tuple[str, ...] = ()
+    rules: list[str] = []
+    annotated = options | {"extractor": "declared", "reconstruction": False}
+    try:
+        with clock.watching():
+            knowledge = as_knowledge(knowledge)
+            annotated = opened(knowledge, annotated)
+            problem = pose(knowledge, annotated)
+        rules, notes = list(problem.knowledge.rules), assumptions_of(problem)[:2]
+        if not options.get("annotated") and options.get("annotated_rows") is None:
+            plan = make_plan(problem, Clock(max(0, clock.left / 4)), pricing(problem, {}))[0]
+            annotated |= {"annotated": plan.annotate}
+            spelt = "; ".join(map(spell, plan.annotate[:8])) or "nothing"
+            supervision = f"the plan for the declared encoders ({spelt})"
+            stopped = INTERRUPTED if plan.stopped == INTERRUPTED else None
+    except HALTS as stop:
+        stopped = why_stopped(stop)
+    plain = annotated | {"annotated": None, "annotated_rows": None, "annotated_concepts": None}
     rows: dict[str, Any] = {"none": plain, "C": annotated}
     rows |= {"R": plain | {"reconstruction": True}, "C + R": annotated | {"reconstruction": True}}
-    rules = list(problem.knowledge.rules)
     if 1 < len(rules) <= _MOST_RULES:
         for rule in rules:
             rows[f"without {rule}"] = plain | {"without": [*as_list(options.get("without")), rule]}
     audits: dict[str, dict[str, Audit]] = {name: {} for name in rows}
     cells = [(name, extractor) for name in rows for extractor in _EXTRACTORS]
     for done, (name, extractor) in enumerate(cells):
+        variant = rows[name] | {"extractor": extractor}
+        if stopped := stopped or (OUT_OF_TIME if clock.left <= 0 else None):
+            audits[name][extractor] = Audit.not_begun(variant, stopped)
+            continue
         share = Clock(max(0, clock.left / min(3, len(cells) - done)))
-        variant = pose(task, rows[name] | {"extractor": extractor})
-        audit = audits[name][extractor] = audit_problem(variant, share, details=False)
-        if audit.stopped == "interrupted":
-            clock.restart(0)
+        audit = audits[name][extractor] = audit_options(knowledge, variant, share, details=False)
+        stopped = INTERRUPTED if audit.stopped == INTERRUPTED else None
     key = f"C is concept supervision with {supervision}. R is reconstruction."
-    return Comparison(audits, (key, *assumptions_of(problem)[:2]))
+    undecided = (a for row in audits.values() for a in row.values() if a.shortcut_free is None)
+    doubts = (doubt for audit in undecided for doubt in audit.doubts)
+    marks = (f"? is no proof, as {doubt}." for doubt in dict.fromkeys(doubts))
+    return Comparison(audits, (key, *marks, *notes))

@@ -10,14 +10,19 @@ from longway.knowledge.alignment import rules_by_task
 from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.audits.auditing import audit_problem
 from longway.shortcuts.audits.result import Audit
-from longway.shortcuts.plans.planning import Plan, make_plan, pricing
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock
-from longway.shortcuts.problem.posing import Options, joined, opened, pose
+from longway.shortcuts.plans.planning import WORST_CASE, Plan, make_plan, pricing
+from longway.shortcuts.problem.assumptions import no_proof
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, HALTS, INTERRUPTED, Clock, why_stopped
+from longway.shortcuts.problem.joining import joined
+from longway.shortcuts.problem.posing import Options, opened, pose
 from longway.shortcuts.problem.problem import Problem
 from longway.tables.annotations import Pin, parse_pins
 from longway.tables.reader import Table
 from longway.tables.rows import read_tasks, rows_by_task, spell
 from longway.text import Readable, grid, section, wrapped
+
+_MOST_UNITS = 12
+_REMEMBERS = "Stream: the learner forgets nothing that an earlier task taught."
 
 
 @dataclass(frozen=True)
@@ -44,16 +49,36 @@ class StreamAudit(Readable):
         return [{"task": s.task} | {k: getattr(s, k).to_json() for k in keys} for s in self.stages]
 
     def __str__(self) -> str:
-        rows = [[s.task, s.alone.count, s.so_far.count, s.so_far.unseen_count] for s in self.stages]
+        rows = [
+            [s.task, s.alone.marked_count, s.so_far.marked_count, s.so_far.unseen_count]
+            for s in self.stages
+        ]
+        whole, plans = self.stages[-1].so_far, [stage.plan for stage in self.stages]
         wanted = [
-            f"in task {task}: {'; '.join(map(spell, units))}"
+            f"in task {task}: {'; '.join(map(spell, units[:_MOST_UNITS]))}"
+            + (
+                f" and {len(units) - _MOST_UNITS:,} more, which --json gives"
+                if units[_MOST_UNITS:]
+                else ""
+            )
             for task, units in self.annotate.items()
             if units
         ]
+        if stopped := next((plan.stopped for plan in plans if plan.stopped), None):
+            wanted.append(f"This plan is unfinished: {stopped}.")
+        elif not wanted and all(plan.complete for plan in plans):
+            wanted.append("nothing")
+        doubts = list(dict.fromkeys(doubt for plan in plans for doubt in plan.doubts))
+        worst_case = [WORST_CASE] if any(plan.worst_case for plan in plans) else []
         lines = [
             grid([["task", "optima alone", "optima so far", "unseen so far"], *rows]),
-            *section("Annotate one input that shows", wrapped(wanted or ["nothing"])),
-            *section("Assumptions", wrapped(self.stages[-1].so_far.assumptions)),
+            "",
+            *wrapped([f"All tasks together. {whole.verdict}"]),
+            *section("In short", wrapped(whole.summary)),
+            *section("Annotate one input that shows", wrapped(wanted)),
+            *section("The worst case", wrapped(worst_case)),
+            *section("No proof (?)", wrapped(no_proof(doubts))),
+            *section("Assumptions", wrapped(whole.assumptions)),
         ]
         return "\n".join(lines)
 
@@ -83,16 +108,37 @@ def audit_stream(
     stages: list[Stage] = []
     problems: list[Problem] = []
     planned: list[Pin] = []
+    stopped = None
     for name, own in tasks.items():
         own_tables: Any = dict.fromkeys(tables)
         own_tables |= {k: t.rows(rows[k][name]) for k, t in tables.items() if name in rows[k]}
-        problems.append(pose(own, options | own_tables))
-        whole = joined(problems)
+        try:
+            if stopped is None:
+                with clock.watching():
+                    problems.append(pose(own, options | own_tables))
+                    whole = joined(problems)
+        except HALTS as stop:
+            stopped = why_stopped(stop)
+        if stopped is not None:
+            unknown = Audit.not_begun(options, stopped)
+            stages.append(Stage(name, unknown, unknown, Plan.not_begun(options, stopped)))
+            continue
         seconds = max(0, clock.left / (len(tasks) - len(stages) + 2))
-        alone = audit_problem(problems[-1], Clock(seconds))
-        so_far = audit_problem(whole, Clock(seconds))
         left = replace(whole, pins=[*whole.pins, *planned])
-        plan, _ = make_plan(left, Clock(seconds), pricing(left, {}))
-        planned += parse_pins(base, plan.annotate)
-        stages.append(Stage(name, alone, so_far, plan))
+        stage = _stage(name, problems[-1], whole, left, seconds)
+        stages.append(stage)
+        planned += parse_pins(base, stage.plan.annotate)
+        if INTERRUPTED in (stage.alone.stopped, stage.so_far.stopped, stage.plan.stopped):
+            stopped = INTERRUPTED
     return StreamAudit(tuple(stages))
+
+
+def _stage(name: str, own: Problem, whole: Problem, left: Problem, seconds: float) -> Stage:
+    """`left` is `whole` with the plans of the earlier tasks. After Ctrl-C, no search gets time."""
+    alone = audit_problem(own, Clock(seconds))
+    seconds = 0 if alone.stopped == INTERRUPTED else seconds
+    so_far = audit_problem(whole, Clock(seconds))
+    seconds = 0 if so_far.stopped == INTERRUPTED else seconds
+    if whole.supports != own.supports:
+        so_far = replace(so_far, assumptions=(*so_far.assumptions, _REMEMBERS))
+    return Stage(name, alone, so_far, make_plan(left, Clock(seconds), pricing(left, {}))[0])

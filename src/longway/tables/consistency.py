@@ -1,43 +1,84 @@
 """Checking rows against the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from longway.errors import LimitError, listing
-from longway.knowledge import Knowledge
-from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge import Knowledge, deadline
+from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.tables.reader import refuse
 from longway.tables.rows import named, spell
 
 
 def consistent(knowledge: Knowledge, rows: Rows) -> NDArray[np.bool_]:
-    """Which rows the rules allow, for some value of each unknown cell."""
+    """Which rows the rules allow, for some value of each unknown cell.
+
+    If the rules do not compile as a whole, a row with unknown concepts is checked against each
+    part of them that does.
+    """
+    forms = knowledge.forms
+    if forms.compiles_quickly:
+        return _within(knowledge.diagram, rows)
     unknown = rows == UNKNOWN
-    seen = np.flatnonzero(~unknown.all(axis=0)).tolist()
-    gaps = set(np.flatnonzero(unknown.any(axis=0)).tolist()).intersection(seen)
-    whole = knowledge.diagram
+    vague = unknown[:, knowledge.concept_slots].any(axis=1)
+    allowed = np.ones(len(rows), bool)
+    allowed[~vague] = forms.admits(rows[~vague])
+    if (vague := vague & ~unknown.all(axis=1)).any():
+        for part in [knowledge.diagram] if forms.compiles else forms.parts or []:
+            allowed[vague] &= _within(part, rows[vague])
+    return allowed
+
+
+def _within(models: Diagram, rows: Rows) -> NDArray[np.bool_]:
+    unknown = rows[:, models.variables] == UNKNOWN
+    seen = np.array(models.variables, int)[~unknown.all(axis=0)].tolist()
+    gaps = set(np.array(models.variables, int)[unknown.any(axis=0)].tolist()).intersection(seen)
     try:
-        diagram = whole.project(seen).with_unknown(gaps, limit=20 * whole.edges + 10_000)
+        diagram = models.project(seen).with_unknown(gaps, limit=20 * models.edges + 10_000)
     except LimitError:
-        return _reachable(knowledge, rows)
+        chunks = _chunks(rows, max(edges.shape[1] for edges in models.arrays))
+        return np.concatenate([list(_paths(models, chunk))[-1][0] > 0 for chunk in chunks])
     return diagram.accepts(lambda slot: rows[:, slot], len(rows))
 
 
-def _reachable(knowledge: Knowledge, rows: Rows) -> NDArray[np.bool_]:
-    """`consistent`, by following every node that a row can reach."""
-    diagram, results = knowledge.diagram, []
-    widest = max(edges.shape[1] for edges in diagram.arrays)
-    for chunk in np.array_split(rows, 1 + len(rows) * widest // 2**24):
-        reached = np.ones((1, len(chunk)), bool)
-        for slot, (source, position, target) in zip(diagram.variables, diagram.arrays, strict=True):
-            taken = (position[:, None] == chunk[:, slot]) | (chunk[:, slot] == UNKNOWN)
-            order = np.argsort(target, kind="stable")
-            starts = np.flatnonzero(np.diff(target[order], prepend=-1))
-            reached = np.logical_or.reduceat((reached[source] & taken)[order], starts)
-        results.append(reached[0])
-    return np.concatenate(results)
+def _chunks(rows: Rows, cells_per_row: int) -> list[Rows]:
+    return np.array_split(rows, min(len(rows), 1 + len(rows) * cells_per_row // 2**22))
+
+
+def _taken(position: NDArray[np.int64], column: Rows) -> NDArray[np.bool_]:
+    """By edge and row, whether the edge's position agrees with the row's cell."""
+    agrees: NDArray[np.bool_] = (position[:, None] == column) | (column == UNKNOWN)
+    return agrees
+
+
+def _paths(models: Diagram, rows: Rows) -> Iterator[NDArray[np.int8]]:
+    """For each layer and the end, by node and row: how many paths lead there, up to 2."""
+    paths = np.ones((1, len(rows)), np.int8)
+    yield paths
+    for slot, (source, position, target) in zip(models.variables, models.arrays, strict=True):
+        deadline.spend(len(source) * len(rows) >> 8)
+        order = np.argsort(target, kind="stable")
+        starts = np.flatnonzero(np.diff(target[order], prepend=-1))
+        along = (paths[source] * _taken(position, rows[:, slot]))[order]
+        paths = np.add.reduceat(along, starts, dtype=np.int32).clip(max=2).astype(np.int8)
+        yield paths
+
+
+def implied(knowledge: Knowledge, rows: Rows) -> Iterator[Rows]:
+    """Chunk by chunk, `rows` with every cell filled in wherever exactly one model fits."""
+    models = knowledge.diagram
+    for chunk in _chunks(rows, models.edges):
+        *layers, end = _paths(models, chunk)
+        filled = chunk.copy()
+        nodes = np.zeros(len(chunk), np.int64)
+        levels = list(zip(models.variables, models.arrays, layers, strict=True))
+        for slot, (source, position, target), paths in reversed(levels):
+            used = (paths[source] > 0) & _taken(position, chunk[:, slot])
+            edges = (used & (target[:, None] == nodes)).argmax(axis=0)
+            filled[:, slot], nodes = position[edges], source[edges]
+        yield np.where(end.T == 1, filled, chunk)
 
 
 def sift(

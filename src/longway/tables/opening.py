@@ -1,7 +1,7 @@
 """Whatever a user passes as a table, as a `Table`: a file, a data frame or rows in Python."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from longway import files
@@ -30,13 +30,22 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
     return table_of(knowledge, _plain(source), name)
 
 
+def confidence_column(knowledge: Knowledge, header: Collection[str], name: str) -> str | None:
+    """The column in which `predict` gives its confidence in `name`, if `header` has it."""
+    columns = (f"{name}{joint}confidence" for joint in "_:")
+    return next((c for c in columns if c in header and c not in knowledge.declared.names), None)
+
+
 def table_of(knowledge: Knowledge, records: Iterable[Any], name: str) -> Table:
     """Rows from Python as a table, so that they pass the same checks as a file's."""
+    records = list(records)
     rows = [_record(knowledge, row, f"{name}, row {i}") for i, row in enumerate(records)]
     if not rows:
         raise DataError(f"{name} has no rows.")
     domains = {slot.name: slot.domain for slot in knowledge.slots}
     header = [key for key in (*domains, *RESERVED) if any(key in row for row in rows)]
+    if isinstance(records[0], Mapping):  # by these, predictions are told from the truth
+        header += filter(None, (confidence_column(knowledge, records[0], key) for key in domains))
     columns: list[Sequence[str]] = [
         [_text(row.get(key), domains.get(key)) for row in rows] for key in header
     ]

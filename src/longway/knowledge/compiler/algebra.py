@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from longway.errors import LimitError
-from longway.knowledge import limits
+from longway.knowledge import deadline, limits
 from longway.knowledge.compiler.terms import (
     All,
     Apply,
@@ -28,6 +28,7 @@ from longway.knowledge.compiler.terms import (
 
 T = TypeVar("T", bound=Term)
 _SHORT_CONJUNCTION = 8
+_TERMS_PER_REPORT = 512
 
 
 class Algebra:
@@ -46,6 +47,8 @@ class Algebra:
             term = self._terms[key] = kind(*fields)
             term.serial = len(self._terms)
             self.work += 1 + (self.check_size(term.high - term.low + abs(term.low)) >> 9)
+            if term.serial % _TERMS_PER_REPORT == 0:
+                deadline.spend(4 * _TERMS_PER_REPORT)
         return term
 
     @staticmethod

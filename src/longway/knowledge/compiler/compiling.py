@@ -7,7 +7,7 @@ hash-consed, so two paths meet as soon as their residuals simplify to the same t
 from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from longway.errors import LimitError
-from longway.knowledge import limits
+from longway.knowledge import deadline, limits
 from longway.knowledge.compiler import ordering
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.rewriting import Assignment, Renaming
@@ -26,13 +26,16 @@ def compile_condition(
     sizes: Mapping[int, int],
     labels: frozenset[int] = frozenset(),
     blocks: Sequence[Sequence[int]] = (),
+    *,
+    steps: int | None = None,
 ) -> Diagram:
     """The assignments of the variables in `sizes` that satisfy `condition`.
 
     Several orders race, and the first to finish wins. The race is measured in steps, not seconds,
-    so that a task always gets the same diagram.
+    so that a task always gets the same diagram. `steps` lowers the limit on them.
     """
-    return _race(condition, sizes, ordering.candidates(condition, list(sizes), labels, blocks))
+    orders = ordering.candidates(condition, list(sizes), labels, blocks)
+    return _race(condition, sizes, orders, steps)
 
 
 def compile_in_order(condition: Expr, sizes: Mapping[int, int]) -> Diagram:
@@ -47,11 +50,14 @@ def compile_renamed(condition: Expr, renames: Mapping[int, int], like: Diagram) 
     return compile_in_order(renamed, dict(zip(like.variables, like.sizes, strict=True)))
 
 
-def _race(condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]]) -> Diagram:
+def _race(
+    condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]], steps: int | None = None
+) -> Diagram:
+    steps = min(steps or limits.COMPILE_STEPS, limits.COMPILE_STEPS)
     pending = iter(orders)
     runners = [_unfold(condition, next(pending), sizes)]
     progress: list[Progress] = [(0, 0, 0)]
-    while sum(work for work, _, _ in progress) <= limits.COMPILE_STEPS:
+    while sum(work for work, _, _ in progress) <= steps:
         if progress[0][0] > _HEAD_START:
             runners += [_unfold(condition, order, sizes) for order in pending]
             progress += [(0, 0, 0)] * (len(runners) - len(progress))
@@ -62,9 +68,10 @@ def _race(condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]]
         except StopIteration as finished:
             diagram: Diagram = finished.value
             return diagram
+        deadline.spend(_TURN)
     _, level, edges = max(progress, key=lambda entry: entry[1])
     raise LimitError(
-        f"the rules are too large to compile: the limit of {limits.COMPILE_STEPS:,} steps was "
+        f"the rules are too large to compile: the limit of {steps:,} steps was "
         f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Keep a part "
         "of the rules (one row of a grid, say) and apply it to each part of the input, or use "
         "smaller domains."

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from longway.knowledge import deadline
 from longway.knowledge.compiler import terms
 from longway.knowledge.compiler.terms import All, Expr, Sum, Term, Var
 
@@ -64,6 +65,7 @@ def _appearance(expr: Expr, labels: frozenset[int]) -> list[int]:
             stack.extend(part for _, part in sorted(terms.walk(term.chain), key=magnitude)[::-1])
         else:
             stack.extend(reversed(term.children()))
+    deadline.spend(len(seen))
     return order
 
 
@@ -140,6 +142,7 @@ def _closing_first(scopes: Sequence[set[int]]) -> list[int]:
         if score.pop(variable, None) is None:
             continue
         order.append(variable)
+        deadline.spend(len(member[variable]))
         for index in member[variable]:
             before = 1 / len(left[index]) if len(left[index]) < len(scopes[index]) else 0
             left[index].discard(variable)

@@ -68,10 +68,15 @@ class Assignment:
 
 
 class Renaming:
-    """Copies terms into `algebra`, where the variable at level `i` moves to `levels[i]`."""
+    """Copies terms into `algebra`, where the variable at level `i` moves to `levels[i]`, if given.
 
-    def __init__(self, algebra: Algebra, levels: Mapping[int, int]) -> None:
-        self._algebra, self._levels = algebra, levels
+    Several variables may move to one level. Those in `fixed` become the value at that position.
+    """
+
+    def __init__(
+        self, algebra: Algebra, levels: Mapping[int, int], fixed: Mapping[int, int] | None = None
+    ) -> None:
+        self._algebra, self._levels, self._fixed = algebra, levels, fixed or {}
         self._done: dict[Term, Expr] = {}
 
     def __call__(self, expr: Expr) -> Expr:
@@ -83,8 +88,13 @@ class Renaming:
 
     def _rebuild(self, term: Term) -> Expr:
         algebra = self._algebra
+        if isinstance(term, Var | Is) and term.first in self._fixed:
+            position = self._fixed[term.first]
+            return (
+                term.values[position] if isinstance(term, Var) else int(term.position == position)
+            )
         if isinstance(term, Var):
-            return algebra.intern(Var, self._levels[term.first], term.values)
+            return algebra.intern(Var, self._levels.get(term.first, term.first), term.values)
         if isinstance(term, Is):
             return algebra.intern(Is, self(term.var), term.position)
         if isinstance(term, Not):

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from longway.knowledge import deadline
+
 
 class Term:
     """A function with values in `low..high`, whose earliest variable is at level `first`."""
@@ -163,6 +165,7 @@ def subterms(expr: Expr) -> list[Term]:
         if isinstance(term := stack.pop(), Term) and term not in seen:
             seen[term] = None
             stack.extend(term.children())
+    deadline.spend(len(seen))
     return list(seen)
 
 

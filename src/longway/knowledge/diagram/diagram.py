@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longway.errors import LimitError
-from longway.knowledge import limits
+from longway.knowledge import deadline, limits
 
 State = TypeVar("State", bound=Hashable)
 Node = dict[int, int]
@@ -50,6 +50,7 @@ class Diagram:
         layers = []
         states = [root]
         edges = 0
+        pause = min(limit, deadline.STEPS_BETWEEN_CHECKS)
         for level in range(len(variables)):
             following: dict[State, int] = {}
             layer = []
@@ -57,6 +58,10 @@ class Diagram:
                 children = expand(level, state).items()
                 layer.append({p: following.setdefault(s, len(following)) for p, s in children})
                 edges += 1 + len(children)
+                if edges <= pause:
+                    continue
+                deadline.spend(deadline.STEPS_BETWEEN_CHECKS)
+                pause = min(limit, edges + deadline.STEPS_BETWEEN_CHECKS)
                 if edges > limit:
                     raise LimitError(
                         f"a diagram grew past {limit:,} edges at variable {level + 1:,} of "
@@ -74,6 +79,7 @@ class Diagram:
         merged = [0] * ends
         result: list[list[Node]] = []
         for layer in reversed(layers):
+            deadline.spend(len(layer))
             unique: dict[tuple[tuple[int, int], ...], int] = {}
             keys = (
                 tuple(sorted([(p, merged[c]) for p, c in node.items() if merged[c] >= 0]))
@@ -276,13 +282,16 @@ class Diagram:
         return self.build(self.variables, self.sizes, frozenset([0]), expand, limit=limit)
 
     def __and__(self, other: Diagram) -> Diagram:
+        return self.intersection(other)
+
+    def intersection(self, other: Diagram, *, limit: int = limits.COMPILE_STEPS) -> Diagram:
         def expand(level: int, pair: tuple[int, int]) -> dict[int, tuple[int, int]]:
             mine, theirs = self.layers[level][pair[0]], other.layers[level][pair[1]]
             return {p: (child, theirs[p]) for p, child in mine.items() if p in theirs}
 
         if self.empty or other.empty:
             return self.nothing()
-        return self.build(self.variables, self.sizes, (0, 0), expand)
+        return self.build(self.variables, self.sizes, (0, 0), expand, limit=limit)
 
     def __sub__(self, other: Diagram) -> Diagram:
         def expand(level: int, pair: tuple[int, int]) -> dict[int, tuple[int, int]]:

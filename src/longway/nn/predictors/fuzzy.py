@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longway.knowledge.compiler import terms
+from longway.knowledge.compiler import splitting, terms
 from longway.nn.reasoning.reasoner import Reasoner
 
 Formula = tuple[Any, ...]
@@ -40,7 +40,7 @@ class RealLogic(nn.Module):
             return ("not", self._ground(expr.term, reasoner))
         if isinstance(expr, terms.All):
             return ("and", *(self._ground(part, reasoner) for part in expr.children()))
-        if sides := _equivalence(expr):
+        if sides := splitting.equivalence(expr):
             left, right = (self._ground(side, reasoner) for side in sides[:2])
             return ("iff", left, ("not", right) if sides[2] else right)
         diagram = reasoner.knowledge.compile(expr, sorted(terms.levels(expr)))
@@ -74,21 +74,3 @@ class RealLogic(nn.Module):
             return torch.stack([first, *rest]).prod(0)
 
         return torch.stack([truth(f) for f in self.formulas or [("constant", 1.0)]], dim=1)
-
-
-def _equivalence(term: terms.Term) -> tuple[terms.Term, terms.Term, bool] | None:
-    """The two conditions that `term` equates, and whether one of them is negated."""
-    if not (isinstance(term, terms.Apply) and term.operation == "is_zero"):
-        return None
-    (difference,) = term.arguments
-    if not isinstance(difference, terms.Sum):
-        return None
-    parts = list(terms.walk(difference.chain))
-    if len(parts) != 2 or not all(terms.is_condition(part) for _, part in parts):
-        return None
-    (weight, left), (other, right) = parts
-    if weight == -other and difference.constant == 0:
-        return left, right, False
-    if weight == other == -difference.constant:
-        return left, right, True
-    return None

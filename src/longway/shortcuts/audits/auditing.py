@@ -2,17 +2,22 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
+from longway.errors import LimitError
 from longway.knowledge.task import Task
 from longway.knowledge.variables import Encoder, Value
+from longway.shortcuts.audits import words
 from longway.shortcuts.audits.result import Audit, ValueStatus
 from longway.shortcuts.optima.counts import Count
-from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.optima.doubts import doubts_about, doubts_after
+from longway.shortcuts.optima.engines import optima_of, with_solver
+from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.space import Space
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.assumptions import assumptions_of
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, HALTS, STOPS, Clock, why_stopped
 from longway.shortcuts.problem.posing import Options, pose
 from longway.shortcuts.problem.problem import Moves, Problem, Unit
 
@@ -37,64 +42,121 @@ def audit(
         options: `support`, `data`, `extractor`, `annotated`, `annotated_rows`,
             `annotated_concepts`, `reconstruction`, `without` and `contradictions`.
     """
-    clock = Clock(time_limit)
-    return audit_problem(pose(knowledge, options), clock, count_unseen=count_unseen)
+    return audit_options(knowledge, options, Clock(time_limit), count_unseen=count_unseen)
+
+
+def audit_options(
+    task: Task, options: Options, clock: Clock, *, count_unseen: bool = False, details: bool = True
+) -> Audit:
+    """`audit`, in which reading and compiling the rules count towards the time as well."""
+    try:
+        with clock.watching():
+            problem = pose(task, options)
+    except HALTS as stop:
+        return Audit.not_begun(options, why_stopped(stop))
+    return audit_problem(problem, clock, count_unseen=count_unseen, details=details)
+
+
+@dataclass
+class _Findings:
+    """What is known so far. The search fills it in as it goes, so that a stop loses nothing."""
+
+    space: Space | None = None
+    shortcut_free: bool | None = None
+    doubts: list[str] = field(default_factory=list)
+    shortcuts: list[Moves] = field(default_factory=list)
+    untaught: tuple[str, ...] | None = None
+    summary: list[str] = field(default_factory=list)
+    statuses: tuple[ValueStatus, ...] = ()
+    fewest: Count | None = None
+    most: Count | None = None
+    """The counts if as many labels as possible are recorded, and as few. They rarely differ."""
+
+
+def _investigate(problem: Problem, clock: Clock, found: _Findings, details: bool) -> None:
+    """The verdict, then the evidence, then the count, so that an early stop loses the least."""
+    try:
+        space = found.space = optima_of(problem, clock)
+    except LimitError:  # too many units to list, but a renaming may still settle the verdict
+        found.untaught = words.untaught_names(problem)
+        found.summary = words.renamings_in_words(with_solver(problem, clock), clock)
+        found.shortcut_free = False if found.summary else None
+        raise
+    clock.check()
+    shortcuts = space.shortcuts()
+    found.shortcuts += itertools.islice(shortcuts, 1)
+    if found.shortcuts:
+        found.shortcut_free = False
+    else:
+        found.fewest = None if problem.extractor == "permuted" else Count.of(1)
+        found.doubts = doubts_after(space)
+        found.shortcut_free = None if found.doubts else True
+    found.untaught = words.untaught_names(problem)
+    if found.shortcuts:
+        with clock.share(0.2):
+            found.summary += words.renamings_in_words(space.problem, clock)
+    if details and found.shortcuts:
+        with clock.share(0.1):
+            found.shortcuts.extend(itertools.islice(shortcuts, _CANDIDATES))
+    if details:
+        with clock.share(0.4):
+            found.statuses = tuple(_statuses(space))
+    found.fewest = found.fewest or space.count()
+    worst = problem.worst_case
+    found.most = found.fewest if worst is None else optima_of(worst, clock).count()
+    if found.shortcuts:
+        found.summary += words.structure_in_words(space)
+        found.doubts = doubts_about(problem)
 
 
 def audit_problem(
     problem: Problem, clock: Clock, *, count_unseen: bool = False, details: bool = True
 ) -> Audit:
-    """The verdict, then the evidence, then the count, so that an early stop loses the least."""
-    space: Space | None = None
-    found: list[Moves] = []
-    statuses: tuple[ValueStatus, ...] = ()
-    count = stopped = None
-    decided = False
+    found = _Findings()
+    stopped = None
     try:
-        space = optima_of(problem, clock)
-        clock.check()
-        shortcuts = space.shortcuts()
-        found += itertools.islice(shortcuts, 1)
-        decided = True
-        if not found and problem.extractor != "permuted":
-            count = Count.of(1)
-        if details:
-            with clock.share(0.1):
-                found.extend(itertools.islice(shortcuts, _CANDIDATES))
-            with clock.share(0.4):
-                statuses = tuple(_statuses(space))
-        count = count or space.count()
+        with clock.watching():
+            _investigate(problem, clock, found, details)
     except STOPS as stop:
         stopped = why_stopped(stop)
+    space = found.space
     unseen, unseen_count, free = _unseen(space) if space else ((), 0, Count.of(1))
     factor = free if count_unseen else Count.of(1)
-    lower = upper = None
-    if count is None:
-        at_least = max(space.at_least if space else 1, 1 + len(found))
-        lower = Count.product([Count.of(at_least), factor]).value
-        upper = Count.product([space.at_most(), factor]).value if space else None
+    count = lower = upper = None
+    if found.fewest is not None and found.fewest == found.most:
+        count = Count.product([found.fewest, factor])
     else:
-        count = Count.product([count, factor])
-    conclusive = bool(found) or (decided and problem.deterministic)
+        known = max(1 + len(found.shortcuts), 2 if found.shortcut_free is False else 1)
+        least = found.fewest or Count.of(max(known, space.at_least if space else 1))
+        lower = Count.product([least, factor]).value
+        if space is not None:
+            loosest = space.at_most() if problem.worst_case is None else space.all_maps()
+            upper = Count.product([found.most or loosest, factor]).value
+    seen = space.unknowns.first if isinstance(space, Factored) else ()
     return Audit(
         optima=count.value if count else None,
         log10_optima=count.log10 if count else None,
         exact=count is not None,
         lower_bound=lower,
         upper_bound=upper,
-        shortcut_free=not found if conclusive else None,
+        shortcut_free=found.shortcut_free,
         support="assumed" if problem.assumed else "given",
         extractor=problem.extractor,
         encoders=tuple(_describe_encoder(problem, encoder) for encoder in problem.encoders),
         unseen=unseen,
         unseen_count=unseen_count,
-        examples=tuple(naming.shortcut_named(problem, moves) for moves in _differing(found)),
-        values=statuses,
+        examples=tuple(
+            naming.shortcut_named(problem, m, seen) for m in _differing(found.shortcuts)
+        ),
+        values=found.statuses,
         assumptions=assumptions_of(problem),
         left_out=sum(support.left_out for support in problem.supports),
         left_out_examples=problem.supports[0].left_out_examples,
         stopped=stopped,
         question=problem,
+        untaught=found.untaught,
+        doubts=tuple(found.doubts),
+        summary=tuple(found.summary),
     )
 
 

@@ -1,5 +1,6 @@
 """The map that a trained model has learnt, and whether it is one of the audit's optima."""
 
+import contextlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import STOPS, Clock
 from longway.shortcuts.problem.problem import Joint, Problem, Unit
 from longway.shortcuts.problem.support import Support
+from longway.shortcuts.search.unknowns import Unknowns
 from longway.tables.consistency import consistent
 from longway.tables.rows import spell
 
@@ -51,9 +53,24 @@ class MajorityMap:
         values = naming.joint_values(self._problem, encoder, joint)
         return spell(dict(zip(names, values, strict=True)), 24)
 
+    @property
+    def moves_only_unseen(self) -> bool:
+        """Whether the map changes no row of a support that is given."""
+        rows = self._problem.supports[0].rows
+        return rows is not None and bool((self._problem.apply(self.moves, rows) == rows).all())
+
+    def breaks_annotations(self, seconds: float) -> bool:
+        if not self._problem.annotated:
+            return False
+        with contextlib.suppress(*STOPS), Clock(seconds).watching():
+            unknowns = Unknowns(self._problem)
+            pairs = zip(unknowns.assignment(self.moves), unknowns.domains, strict=True)
+            return any(not mask >> position & 1 for position, mask in pairs)
+        return False
+
     def check(self, seconds: float) -> tuple[MapCheck | None, str]:
         """Whether the labels alone allow this map (None if undecided), and on which rows."""
-        problem = replace(self._problem, pins=())
+        problem = replace(self._problem, pins=(), marked=())
         where = "the support"
         knowledge = problem.knowledge
         rows = self._truth[(self._truth[:, knowledge.concept_slots] != UNKNOWN).all(axis=1)]

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from longway.errors import LimitError
@@ -19,10 +19,18 @@ from longway.shortcuts.problem.support import Support
 from longway.shortcuts.search.branching import Branching
 from longway.shortcuts.search.counter import ComponentCounter
 from longway.shortcuts.search.frontier import FrontierWalk
-from longway.shortcuts.search.obligations import Distinctness, Obligation, RowTable, row_tables
+from longway.shortcuts.search.obligations import (
+    Distinctness,
+    Obligation,
+    RowTable,
+    Target,
+    row_tables,
+)
 from longway.shortcuts.search.relations import Constraint, Relations, bits, mask_of
+from longway.shortcuts.search.residuals import Residuals
 from longway.shortcuts.search.solver import Search
 from longway.shortcuts.search.unknowns import Unknowns
+from longway.shortcuts.symmetry.renamings import output_groups, simplest_renamings
 
 _DISTINCT_ROWS = 20_000
 _EAGER_WORK = 60_000  # rows times edges, above which a table's constraints are generated lazily
@@ -30,6 +38,10 @@ _LIGHT_CELLS = 20_000  # above this, a few branches are tried before the compone
 _COUNTED_CELLS = 3_000_000  # above this, the component counter is not used
 _FEW_BRANCHES = 100
 _WALK_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
+_CHEAP = 64  # the most shortcuts that are taken without search
+_GUESSED_VARIABLES = 200_000  # guesses times variables
+_MOST_GUESSES = 300
+AnyObligation = RowTable | Distinctness | FrontierWalk | Residuals
 
 
 class Factored(Space):
@@ -38,10 +50,20 @@ class Factored(Space):
     1. Where no encoder is shared, a `FrontierWalk` often compiles all optima to one diagram.
     2. Where the rows can be listed, `ComponentCounter` counts the models of their constraints.
     3. Otherwise `Branching` enumerates the optima with the SAT solver, up to symmetry.
+
+    Args:
+        hints: shortcuts that are known already.
     """
 
-    def __init__(self, problem: Problem, clock: Clock, relations: Relations | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        clock: Clock,
+        relations: Relations | None = None,
+        hints: Iterable[Moves] = (),
+    ) -> None:
         super().__init__(problem, clock)
+        self._hints = list(itertools.islice(hints, _CHEAP))
         self.unknowns = Unknowns(problem)
         self._relations = relations or Relations()
         self._counter = ComponentCounter(self.unknowns.kinds, clock)
@@ -64,10 +86,10 @@ class Factored(Space):
     # What an optimum must satisfy
 
     @cached_property
-    def _obligations(self) -> list[RowTable | Distinctness | FrontierWalk]:
+    def _obligations(self) -> list[AnyObligation]:
         return [o for support in self.problem.supports for o in self._obligations_of(support)]
 
-    def _obligations_of(self, support: Support) -> list[RowTable | Distinctness | FrontierWalk]:
+    def _obligations_of(self, support: Support) -> list[AnyObligation]:
         tables = row_tables(support, self.unknowns, self._relations, self.clock)
         if tables is not None and not self.problem.reconstruction:
             return [*tables]
@@ -75,7 +97,12 @@ class Factored(Space):
         rows = support.listed(knowledge.concept_slots + knowledge.given_slots, _DISTINCT_ROWS)
         if tables is not None and rows is not None:
             return [*tables, Distinctness(support, rows, self.unknowns, self._relations)]
-        return [FrontierWalk(support, self.unknowns, self._relations, self.clock)]
+        if knowledge.forms.compiles:
+            return [FrontierWalk(support, self.unknowns, self._relations, self.clock)]
+        residuals = Residuals(support, self.unknowns, self._relations, self.clock)
+        if self.problem.reconstruction and rows is not None:
+            return [Distinctness(support, rows, self.unknowns, self._relations), residuals]
+        return [residuals]
 
     @cached_property
     def diagram(self) -> Diagram | None:
@@ -84,6 +111,8 @@ class Factored(Space):
         shared = any(len(encoder.inputs) > 1 for encoder in problem.encoders)
         large = support.rows is not None and support.rows.size > _LIGHT_CELLS
         if shared or large or len(problem.supports) > 1 or len(problem.encoders) == 1:
+            return None
+        if not problem.knowledge.forms.compiles_quickly:
             return None
         budget = _WALK_BUDGET[support.assumed] + 100 * len(self.unknowns.sizes)
         with contextlib.suppress(LimitError):
@@ -96,15 +125,22 @@ class Factored(Space):
         listed = [item for item in self._obligations if not isinstance(item, FrontierWalk)]
         if self._cells <= _COUNTED_CELLS:
             with contextlib.suppress(LimitError):
-                return [found for item in listed for found in item.constraints(self.clock)]
+                found = (item.constraints(self.clock) for item in listed)
+                return list(dict.fromkeys(itertools.chain(*found)))
         return None
 
     @cached_property
     def _cells(self) -> float:
         """The size of the row tables, or infinity if some support is not listed."""
-        if any(isinstance(item, FrontierWalk) for item in self._obligations):
-            return math.inf
-        return sum(item.cells.size for item in self._obligations if isinstance(item, RowTable))
+        cells = 0
+        for item in self._obligations:
+            if isinstance(item, RowTable):
+                cells += item.cells.size
+            elif isinstance(item, Residuals) and item.support.rows is not None:
+                cells += _LIGHT_CELLS + item.support.rows.size  # each row is compiled: never light
+            elif not isinstance(item, Distinctness):
+                return math.inf
+        return cells
 
     def new_search(self) -> Search:
         """A SAT solver whose solutions are the optima. Large obligations join it lazily."""
@@ -119,7 +155,7 @@ class Factored(Space):
                 else:
                     lazy.append(item)
         search = Search(self.unknowns.sizes, self.unknowns.domains, lazy, self.clock)
-        for constraint in eager:
+        for constraint in dict.fromkeys(eager):
             search.require(constraint)
         return search
 
@@ -139,15 +175,62 @@ class Factored(Space):
     def shortcuts(self) -> Iterator[Moves]:
         if not all(self.unknowns.domains):
             return
+        known = {tuple(self.unknowns.intended or ())}
+        for found in itertools.chain(
+            itertools.islice(self._cheap(), _CHEAP), self._searched(known)
+        ):
+            if tuple(found) not in known:
+                known.add(tuple(found))
+                self.at_least = max(self.at_least, len(known))
+                yield self.unknowns.moves(found)
+
+    def _cheap(self) -> Iterator[list[int]]:
+        """Shortcuts that take no search."""
+        yield from map(self.unknowns.assignment, self._hints)
+        if self.problem.sources:
+            return
+        for outputs, rename in simplest_renamings(self.problem, self.clock):
+            self.clock.check()
+            if (found := self.unknowns.renaming(outputs, rename)) != self.unknowns.identity:
+                yield found
+        yield from self._constant()
+
+    def _constant(self) -> Iterator[list[int]]:
+        """With no label to keep and no encoder shared, every row may be read as the same one."""
+        problem, unknowns = self.problem, self.unknowns
+        knowledge, support = problem.knowledge, problem.supports[0]
+        context = {*knowledge.given_slots, *knowledge.label_slots} - support.unrecorded
+        shared = any(len(encoder.inputs) > 1 for encoder in problem.encoders)
+        if context or shared or problem.reconstruction or problem.annotated or problem.supports[1:]:
+            return
+        row = support.containing({})
+        outputs = zip(unknowns.units, unknowns.outputs, strict=True)
+        yield [row[unknowns.inputs[unit].slots[output]] for unit, output in outputs]
+
+    def _guesses(self) -> Iterator[list[int]]:
+        """Maps that merge or swap two values. The support may allow what the rules alone do not."""
+        for outputs in output_groups(self.problem):
+            encoder, output = outputs[0]
+            positions = range(len(self.problem.encoders[encoder].domains[output]))
+            for one, other in itertools.combinations(positions, 2):
+                for rename in ({other: one}, {one: other}, {one: other, other: one}):
+                    yield self.unknowns.renaming(outputs, rename)
+
+    def _searched(self, known: Collection[tuple[int, ...]]) -> Iterator[list[int]]:
+        """All optima that are not in `known`, and perhaps some that are."""
         search = self._search
+        if search.lazy and not self.problem.sources:  # a wrong guess teaches the solver a row
+            most = min(_MOST_GUESSES, _GUESSED_VARIABLES // len(self.unknowns.sizes))
+            for guess in itertools.islice(self._guesses(), most):
+                if tuple(guess) not in known and search.find(search.literals(guess)):
+                    yield guess
         blocking = search.fresh()  # selects the clauses that block the shortcuts found so far
-        for known_optima in itertools.count(2):
+        while True:
             search.prefer(self.unknowns.intended or self.unknowns.identity)
             if (found := search.find([*self._changes, blocking])) is None:
                 return
-            self.at_least = max(self.at_least, known_optima)
             search.clause([-blocking, *(-literal for literal in search.literals(found))])
-            yield self.unknowns.moves(found)
+            yield found
 
     def changing(self, units: Collection[Unit]) -> int:
         """A selector for `counterexample`, which requires that one of `units` be changed."""
@@ -223,14 +306,25 @@ class Factored(Space):
         return Count.of(self._counter.count(self._constraints, domains))
 
     def _branch(self, domains: list[int], branches: float) -> Count:
-        targets = [item.target for item in self._obligations if not isinstance(item, Distinctness)]
         only = self._obligations[0] if len(self._obligations) == 1 else None
         walk = only if isinstance(only, FrontierWalk) else None
-        branching = Branching(self.unknowns, self._search, targets, walk, self._relations)
+        branching = Branching(self.unknowns, self._search, self._targets(), walk, self._relations)
         try:
             return Count.of(branching.count(domains, branches))
         finally:
             self.at_least = max(self.at_least, branching.found)
+
+    def _targets(self) -> list[Target] | None:
+        """What a symmetry must leave as it is. None if the rules are too large to say."""
+        targets = []
+        for item in self._obligations:
+            if isinstance(item, Residuals):
+                if item.targets is None:
+                    return None
+                targets += item.targets
+            elif not isinstance(item, Distinctness):
+                targets.append(item.target)
+        return targets
 
     def breach(self, moves: Moves) -> Breach | None:
         unknowns = self.unknowns

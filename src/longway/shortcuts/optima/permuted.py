@@ -46,15 +46,15 @@ class Permuted(Space):
     def unseen(self, encoder: int) -> Iterator[Joint]:
         return self._plain.unseen(encoder)
 
-    def at_most(self) -> Count:
+    def all_maps(self) -> Count:
         orders = (Count.injections(len(slots), len(slots)) for slots in self._by_domain.values())
-        return Count.product([super().at_most(), *orders])
+        return Count.product([super().all_maps(), *orders])
 
     @cached_property
     def _classes(self) -> list[list[int]]:
         """Concepts that can trade places without any change to the rules or annotations."""
         problem, knowledge = self.problem, self.problem.knowledge
-        annotated = {slot for pin in problem.pins for slot, _ in pin}.union(problem.annotated_slots)
+        annotated = problem.annotated_values
         models = knowledge.diagram
 
         def symmetric(one: int, other: int) -> bool:

@@ -103,9 +103,14 @@ class Rowwise(Space):
         else:
             pairs = rows if self._support.assumed else self._support.pairs(self._models)
             groups = self._listed_groups(pairs)
-        if self.problem.reconstruction and self.problem.annotated:
+        if self.problem.reconstruction and not self._label_classes:
             return self._without_taken(groups)
         return groups
+
+    @property
+    def _label_classes(self) -> bool:
+        """Whether the candidates of each group are just the vectors with its label."""
+        return self._knowledge.deterministic and not (self._support.gaps or self.problem.annotated)
 
     def _admitting(self, contexts: Sequence[Context]) -> Diagram:
         """The vectors that admit all of `contexts`."""
@@ -118,12 +123,11 @@ class Rowwise(Space):
     def _listed_groups(self, pairs: Rows) -> Iterator[Group]:
         """Rows grouped by their givens, their contexts and their annotated positions."""
         annotated_cells = covered(self.problem.pins, pairs)[:, : self._concepts]
-        if (annotated := self.problem.annotated_rows) is not None:
+        for annotated, columns in self.problem.marked:
             slots = [slot for slot in self.slots if annotated[0, slot] != UNKNOWN]
             wanted = {row.tobytes() for row in annotated[:, slots]}
             matches = [row.tobytes() in wanted for row in pairs[:, slots]]
-            columns = np.array(self.problem.annotated_slots)
-            annotated_cells[np.ix_(np.flatnonzero(matches), columns)] = True
+            annotated_cells[np.ix_(np.flatnonzero(matches), np.array(columns))] = True
         members: dict[bytes, list[int]] = {}
         for index, joint in enumerate(pairs[:, self.slots]):
             members.setdefault(joint.tobytes(), []).append(index)
@@ -176,10 +180,10 @@ class Rowwise(Space):
             options = (range(len(slots[s].domain)) if p == UNKNOWN else [p] for s, p in pin)
             for positions in itertools.product(*options):
                 yield dict(zip(dict(pin), positions, strict=True)), dict(pin)
-        if self.problem.annotated_rows is not None:
-            for row in self.problem.annotated_rows.tolist():
+        for rows, annotated in self.problem.marked:
+            for row in rows.tolist():
                 known = {slot: row[slot] for slot in self.slots if row[slot] != UNKNOWN}
-                yield known, self.problem.annotated_slots
+                yield known, annotated
 
     def _split(self, group: Group) -> Iterator[Group]:
         """Split `group` by each annotation in turn: the rows that match get fewer candidates."""
@@ -201,27 +205,28 @@ class Rowwise(Space):
             stack += [(half, index + 1) for half in (unmatched, matched) if not half.rows.empty]
 
     def _without_taken(self, groups: Iterable[Group]) -> Iterator[Group]:
-        """Under reconstruction, a row that must keep its vector denies it to the others."""
-        groups = list(groups)
-        fixed_rows: dict[Joint, list[tuple[int, ...]]] = {group.givens: [] for group in groups}
-        for group in groups:
-            if group.candidates.count == 1:
-                fixed_rows[group.givens] += group.rows
-        taken = {}
-        for givens, paths in fixed_rows.items():
-            rows = np.array(paths, np.int32).reshape(-1, len(self.order))
-            taken[givens] = Diagram.of_rows(self.order, self._sizes, rows)
-        for group in groups:
-            if group.candidates.count > 1:
-                group = replace(group, candidates=group.candidates - taken[group.givens])
-            yield group
+        """Under reconstruction, a group whose rows fill its candidates denies them to others."""
+        left = list(groups)
+        while full := [group for group in left if group.candidates.count == group.rows.count]:
+            yield from full
+            free: dict[Joint, Diagram] = {}
+            for group in full:
+                self.clock.check()
+                unused = free.get(group.givens) or Diagram.everything(self.order, self._sizes)
+                free[group.givens] = unused - group.rows
+            left = [
+                replace(g, candidates=g.candidates & free[g.givens]) if g.givens in free else g
+                for g in left
+                if g.candidates.count > g.rows.count
+            ]
+        yield from left
 
     def _require_disjoint(self) -> None:
         """Raise `OverlapError` unless each vector is a candidate of at most one group."""
         if len(self._given_slots) < len(self._knowledge.given_slots):
             raise OverlapError
-        if self._knowledge.deterministic and not self._support.gaps and not self.problem.annotated:
-            return  # the groups are the label classes
+        if self._label_classes:
+            return
         free: dict[Joint, Diagram] = {}
         for group in self.groups():
             unused = free.get(group.givens) or Diagram.everything(self.order, self._sizes)
@@ -256,6 +261,13 @@ class Rowwise(Space):
         one, other = self.unit(row, group.givens), self.unit(image, group.givens)
         swap = self.problem.reconstruction and tuple(image) in group.rows
         return {one: other.joint, other: one.joint} if swap else {one: other.joint}
+
+    def swaps(self) -> Iterator[Moves]:
+        """Two rows of one group trade places. That is an optimum under reconstruction too."""
+        for group in self.groups():
+            units = [self.unit(row, group.givens) for row in itertools.islice(group.rows, 2)]
+            if len(units) == 2:
+                yield {units[0]: units[1].joint, units[1]: units[0].joint}
 
     def shortcuts(self) -> Iterator[Moves]:
         """In the order of the last row that they change, so that each comes once."""
@@ -333,6 +345,7 @@ class Rowwise(Space):
     def breach(self, moves: Moves) -> Breach | None:
         row_with = self._support.containing
         first_with_image: dict[Joint, Unit] = {}
+        against_annotation = None
         for unit, image in moves.items():
             if (group := self.group_of(unit)) is None:
                 continue
@@ -348,14 +361,15 @@ class Rowwise(Space):
             if self.problem.reconstruction and other != unit:
                 twin = dict(zip(self.slots, other.joint, strict=True))
                 return Breach("reconstruction", row_with(known), row_with(twin))
-            if path not in group.candidates:
-                return Breach("annotation", row_with(known))
-        return None
+            if path not in group.candidates:  # or it is taken, which a later move will show
+                against_annotation = against_annotation or Breach("annotation", row_with(known))
+        return against_annotation
 
     def units_of(self, group: Group) -> list[Unit]:
         if group.rows.count > 10 * _LISTED:
             raise LimitError(
-                f"a plan would list {Count.of(group.rows.count)} rows or more. Share an encoder "
-                "among inputs, or give the support."
+                f"in the worst case, a plan would list {Count.of(group.rows.count)} rows or more, "
+                "as one encoder sees all concepts. Share an encoder among inputs, or give the "
+                "support."
             )
         return [self.unit(row, group.givens) for row in group.rows]

@@ -46,6 +46,9 @@ class Space(ABC):
 
     def at_most(self) -> Count:
         """An upper bound on the count, found without search."""
+        return self.all_maps()
+
+    def all_maps(self) -> Count:
         sizes = map(self.problem.image_size, range(len(self.problem.encoders)))
         return Count.product(Count.power(size, self.seen(e)) for e, size in enumerate(sizes))
 

@@ -11,13 +11,14 @@ from longway.knowledge import Knowledge, limits
 from longway.knowledge.declarations import Source
 from longway.knowledge.formats.toml import read_tables
 from longway.knowledge.task import Task, as_knowledge
+from longway.shortcuts.optima.doubts import doubts_at_once
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.plans.fixes import Fix
 from longway.shortcuts.plans.planning import refuse_permuted
 from longway.shortcuts.problem.assumptions import assumptions_of
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, HALTS, STOPS, Clock, why_stopped
 from longway.shortcuts.problem.posing import Options, as_list, opened, pose
-from longway.shortcuts.problem.support import Support
+from longway.shortcuts.problem.support import Support, distinct
 
 _EXTENSIBLE = ("rules", "labels", "types")
 
@@ -36,7 +37,16 @@ def plan_rules(
             they need. Each row of the data is taken to get the new labels.
     """
     clock = Clock(time_limit)
-    base = as_knowledge(knowledge)
+    try:
+        with clock.watching():
+            return _plan_rules(as_knowledge(knowledge), candidates, options, clock)
+    except HALTS as stop:
+        return Fix.not_begun(why_stopped(stop))
+
+
+def _plan_rules(
+    base: Knowledge, candidates: files.StrPath | Mapping[str, Any], options: Options, clock: Clock
+) -> Fix:
     options = opened(base, options)
     problem = pose(base, options)
     whole = _with_candidates(base, candidates)
@@ -44,12 +54,15 @@ def plan_rules(
     names = [name for name in whole.rules if name not in base.rules]
     pose(whole, options)  # a candidate that the support contradicts is an error
 
+    doubts: dict[frozenset[str], tuple[str, ...]] = {}
+
     def enough(chosen: Sequence[str]) -> bool:
         clock.check()
         rejected = [name for name in names if name not in chosen]
-        extended = pose(whole, options | {"without": as_list(options.get("without")) + rejected})
-        extended = replace(extended, supports=[_labelled(extended.supports[0], base)])
-        return next(optima_of(extended, clock).shortcuts(), None) is None
+        grown = pose(whole, options | {"without": as_list(options.get("without")) + rejected})
+        doubts[frozenset(chosen)] = tuple(doubts_at_once(grown))
+        grown = replace(grown, supports=[_labelled(grown.supports[0], base)])
+        return next(optima_of(grown, clock).shortcuts(), None) is None
 
     best = stopped = None
     try:
@@ -65,7 +78,9 @@ def plan_rules(
         best = next((list(subset) for subset in subsets if enough(subset)), best)
     except STOPS as stop:
         stopped = why_stopped(stop)
-    return Fix([], best or [], best is not None, stopped is None, assumptions_of(problem), stopped)
+    left = () if best is None else doubts[frozenset(best)]
+    assumptions = assumptions_of(problem)
+    return Fix([], best or [], best is not None, stopped is None, assumptions, stopped, left)
 
 
 def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, Any]) -> Knowledge:
@@ -100,4 +115,4 @@ def _labelled(support: Support, base: Knowledge) -> Support:
         return Support(task) if outdated else support
     new = {slot for slot in task.label_slots if task.slots[slot].variable.name not in base.labels}
     models = task.diagram.with_unknown(support.gaps - new)
-    return Support.of_rows(task, models.completions(support.rows, new)[1])
+    return Support(task, distinct(models.completions(support.rows, new)[1]), labelled=True)

@@ -9,8 +9,12 @@ from longway.knowledge.diagram import Diagram
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
 from longway.shortcuts.optima.space import Space
+from longway.shortcuts.optima.symmetric import Optima, Symmetric
+from longway.shortcuts.problem.clock import deep_recursion
 from longway.shortcuts.problem.problem import Unit
 from longway.shortcuts.search import hitting
+from longway.shortcuts.symmetry.bases import BaseSearch
+from longway.shortcuts.symmetry.groups import pinning
 
 _MOST_SEEDS = 20_000
 _RECENT_CORES = 200
@@ -69,8 +73,13 @@ def choose_cheapest(space: Space, choice: Choice) -> None:
     if isinstance(space, Rowwise):
         _choose_rows(space, choice)
     else:
-        assert isinstance(space, Factored)
-        _implicit_hitting_set(space, choice)
+        assert isinstance(space, Symmetric)
+        choice.useful = [unit for unit in space.unknowns.first if choice.price(unit) is not None]
+        choice.offer(choice.useful)
+        if space.optima is None:
+            _implicit_hitting_set(space, choice)
+        else:
+            _choose_base(space, space.optima, choice)
     choice.lower_bound = choice.cost(choice.units)
     choice.optimal = True
 
@@ -91,21 +100,46 @@ def _choose_rows(space: Rowwise, choice: Choice) -> None:
     choice.offer(chosen)
 
 
+def _choose_base(space: Symmetric, optima: Optima, choice: Choice) -> None:
+    """Each unit that can move within its class, and one in each class of a base of the group."""
+    assert space.symmetries is not None
+    needed: list[Unit] = []
+    held = []
+    cheapest = {}
+    for point, members in enumerate(space.members):
+        units = [unit for unit in members if choice.price(unit) is not None]
+        units.sort(key=lambda unit: choice.cost([unit]))
+        if space.problem.reconstruction:  # the last unit of a class has only one value left
+            movable = [unit for unit in units if unit not in space.held]
+            movable = movable[: len(set(members) - space.held) - 1]
+        else:
+            movable = [unit for unit in units if space.can_move_within_class(unit)]
+        needed += movable
+        if movable:
+            held.append(point)
+        elif units:
+            cheapest[point] = units[0]
+    costs = {point: choice.cost([unit]) for point, unit in cheapest.items()}
+    search = BaseSearch(space.symmetries, pinning(optima.colours, held), costs)
+    choice.lower_bound = choice.cost(needed) + search.lower_bound
+    with deep_recursion(3 * len(costs)):
+        for base in search.improvements():
+            choice.offer([*needed, *(cheapest[point] for point in base)])
+
+
 def _implicit_hitting_set(space: Factored, choice: Choice) -> None:
     """A plan must hit each *core*: the units that one shortcut changes.
 
     A minimum hitting set of the cores known so far is a lower bound. Counterexamples to it give
     new cores, and a greedy extension that hits those is an upper bound. It ends when they meet.
     """
-    units = [unit for unit in space.unknowns.first if choice.price(unit) is not None]
-    choice.offer(units)
+    units = choice.useful
     number = {unit: index for index, unit in enumerate(units, 1)}
     costs = {index: choice.cost([unit]) for unit, index in number.items()}
     changes_any = space.changing(units)
     free = space.free_units().intersection(units)
     seeds = (frozenset(number[u] for u in core if u in number) for core in _seed_cores(space, free))
     cores = [core for core in dict.fromkeys(seeds) if core]
-    choice.useful = units
 
     def minimised(core: set[Unit]) -> frozenset[int]:
         """Deletion-based: drop a unit whenever some shortcut changes only the others."""
@@ -173,6 +207,19 @@ def choose_within(space: Space, choice: Choice, budget: Fraction) -> None:
     units = [unit for unit in _movable(space, choice) if choice.cost([unit]) <= budget]
     if isinstance(space, Rowwise) and len({choice.price(unit) for unit in units}) <= 1:
         choice.units = sorted(units[: int(budget / choice.cost(units[:1]))] if units else [])
+        choice.optimal = True
+        return
+    if (
+        isinstance(space, Symmetric)
+        and space.optima
+        and len(space.members) == len(space.unknowns.first)
+    ):
+        assert space.symmetries is not None
+        affordable = set(units)
+        classes = {p: unit for p, (unit,) in enumerate(space.members) if unit in affordable}
+        costs = {point: choice.cost([unit]) for point, unit in classes.items()}
+        for held in BaseSearch(space.symmetries, space.optima.colours, costs).within(budget):
+            choice.units = sorted(classes[point] for point in held)
         choice.optimal = True
         return
     best = space.count()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from longway.errors import LongwayError
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.task import Task
+from longway.shortcuts.optima.doubts import doubts_at_once
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.rowwise import Rowwise
@@ -17,7 +18,7 @@ from longway.shortcuts.optima.space import Space
 from longway.shortcuts.plans.fixes import Fix
 from longway.shortcuts.plans.planning import refuse_permuted
 from longway.shortcuts.problem.assumptions import assumptions_of
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, HALTS, STOPS, Clock, why_stopped
 from longway.shortcuts.problem.posing import Options, pose
 from longway.shortcuts.problem.problem import Moves, Problem
 from longway.shortcuts.problem.support import Support, distinct
@@ -34,7 +35,14 @@ def plan_collection(
 ) -> Fix:
     """The fewest new concept combinations whose labels leave one optimum. It needs `support`."""
     clock = Clock(time_limit)
-    problem = pose(knowledge, options)
+    try:
+        with clock.watching():
+            return _plan_collection(pose(knowledge, options), clock)
+    except HALTS as stop:
+        return Fix.not_begun(why_stopped(stop))
+
+
+def _plan_collection(problem: Problem, clock: Clock) -> Fix:
     refuse_permuted(problem)
     support = problem.supports[0]
     if support.rows is None:
@@ -57,7 +65,11 @@ def plan_collection(
     except STOPS as stop:
         stopped = why_stopped(stop)
     collect = [] if best is None else [named(task, row[:observed]) for row in best.tolist()]
-    return Fix(collect, [], best is not None, stopped is None, assumptions_of(problem), stopped)
+    assumptions = assumptions_of(problem)
+    if support.gaps:
+        assumptions += ("The new rows record every label.",)
+    doubts = tuple(doubts_at_once(problem))
+    return Fix(collect, [], best is not None, stopped is None, assumptions, stopped, doubts)
 
 
 def _counterexample(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
@@ -67,7 +79,7 @@ def _counterexample(problem: Problem, rows: Rows, clock: Clock) -> Moves | None:
     rows = rows.copy()
     if not support.labelled:
         rows[:, support.knowledge.label_slots] = UNKNOWN
-    grown = Support.of_rows(support.knowledge, np.concatenate([support.rows, rows]))
+    grown = replace(support, rows=distinct(np.concatenate([support.rows, rows])))
     space = optima_of(replace(problem, supports=[grown]), clock)
     return next(space.shortcuts(), None)
 
@@ -129,10 +141,10 @@ def _violated(problem: Problem, pairs: Rows, mapped: Rows) -> NDArray[np.bool_]:
     broken = ~problem.knowledge.diagram.accepts(lambda slot: mapped[:, slot], len(pairs))
     broken |= (covered(problem.pins, pairs) & (mapped != pairs)).any(axis=1)
     width = mapped.shape[1] - len(problem.knowledge.label_slots)
-    if problem.annotated_rows is not None:
-        for row in problem.annotated_rows[:, :width]:
+    for rows, annotated in problem.marked:
+        for row in rows[:, :width]:
             same = ((pairs[:, :width] == row) | (row == UNKNOWN)).all(axis=1)
-            broken |= same & (mapped != pairs)[:, problem.annotated_slots].any(axis=1)
+            broken |= same & (mapped != pairs)[:, annotated].any(axis=1)
     if problem.reconstruction:
         preimages: dict[bytes, set[bytes]] = {}
         for image, row in zip(mapped[:, :width], pairs[:, :width], strict=True):

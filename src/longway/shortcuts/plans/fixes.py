@@ -1,8 +1,9 @@
 """The result of a fix other than annotation: new combinations, or more rules."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from longway.shortcuts.problem.assumptions import no_proof
 from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
@@ -20,6 +21,13 @@ class Fix(Readable):
     optimal: bool
     assumptions: tuple[str, ...]
     stopped: str | None = None
+    doubts: tuple[str, ...] = ()
+    """Why one optimum proves nothing here."""
+
+    @classmethod
+    def not_begun(cls, stopped: str) -> Self:
+        """The result of a search that was stopped before it knew anything."""
+        return cls([], [], False, False, (), stopped)
 
     @property
     def cost(self) -> int:
@@ -38,7 +46,10 @@ class Fix(Readable):
             title = f"Collect {self.cost} new combination(s) ({proof}). That leaves one optimum."
         elif self.rules:
             title = f"Add {self.cost} rule(s) ({proof}). That leaves one optimum."
+        elif self.doubts:
+            title = "Undecided: no shortcut is known to fix, but that is no proof."
         else:
             title = "Nothing needs to be added."
         lines = [f"  {line}" for line in (*map(spell, self.collect), *self.rules)]
+        lines += section("No proof", wrapped(no_proof(self.doubts) if self.complete else []))
         return "\n".join([title, *lines, *section("Assumptions", wrapped(self.assumptions))])

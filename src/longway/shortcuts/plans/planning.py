@@ -4,18 +4,26 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from longway import integers
 from longway.errors import LimitError, LongwayError
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value
+from longway.shortcuts.optima.doubts import doubts_about, doubts_after, doubts_at_once
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.plans import annotating
 from longway.shortcuts.plans.suggestions import Readings, Suggestion, suggest_rows
-from longway.shortcuts.problem.assumptions import assumptions_of
-from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock, why_stopped
+from longway.shortcuts.problem.assumptions import assumptions_of, no_proof
+from longway.shortcuts.problem.clock import (
+    DEFAULT_SECONDS,
+    HALTS,
+    OUT_OF_TIME,
+    STOPS,
+    Clock,
+    why_stopped,
+)
 from longway.shortcuts.problem.posing import Options, opened, pose
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.tables.annotations import Annotation, parse_pins
@@ -24,6 +32,12 @@ from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
 _MOST_LINES = 40
+_WORST_CASE_LINES = 8
+WORST_CASE = (
+    "One input shows several concepts, and this plan is for the worst case: an encoder that "
+    "misreads each combination of them in its own way. A network carries over what it learns from "
+    "one combination to the next, so it may need far fewer."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +50,10 @@ class Plan(Readable):
     optimal: bool
     """Proved: nothing cheaper does as well or, with a budget, nothing within it does better."""
     complete: bool
-    """Whether it leaves one optimum. A budget, or excluded units, may prevent it."""
+    """Whether it leaves one optimum. A budget, or excluded units, may prevent it.
+
+    An empty plan is complete only if there are no `doubts`.
+    """
     remaining: int | None
     """The optima that it leaves. None if not counted, or above 10^5 digits."""
     lower_bound: int | float
@@ -46,28 +63,51 @@ class Plan(Readable):
     stopped: str | None = None
     rows: tuple[tuple[Suggestion, ...], ...] = ()
     """With `data`: for each unit, where to look for it."""
+    doubts: tuple[str, ...] = ()
+    """Why one optimum proves nothing here: the audit would be undecided after this plan."""
+    worst_case: bool = False
+    """Whether an input shows several concepts, whose every combination is taken to be unrelated."""
+
+    @classmethod
+    def not_begun(cls, options: Options, stopped: str) -> Self:
+        """The result of a search that was stopped before it knew anything."""
+        support = "assumed" if options.get("support") is None else "given"
+        return cls([], 0, False, False, None, 0, support, (), stopped)
 
     def to_json(self) -> dict[str, Any]:
         remaining = None if self.remaining is None else integers.digits(self.remaining)
         rows = [[dict(vars(suggestion)) for suggestion in found] for found in self.rows]
         return vars(self) | {"remaining": remaining, "rows": rows}
 
-    def __str__(self) -> str:
-        left = "an unknown number of" if self.remaining is None else integers.brief(self.remaining)
-        effect = "That leaves one optimum" if self.complete else f"That leaves {left} optima"
-        proof = "proved optimal" if self.optimal else f"not proved optimal: {self.stopped}"
-        amount = f"{len(self.annotate):,} input(s), at cost {self.cost:g}"
-        title = f"Annotate {amount} ({proof}). {effect}."
+    @property
+    def _title(self) -> str:
         if not self.annotate and self.complete:
             premise = ", if the assumed support holds" if self.support == "assumed" else ""
-            title = f"No annotation is needed{premise}."
-        lines = wrapped([title])
-        for index, unit in enumerate(self.annotate[:_MOST_LINES]):
+            return f"No annotation is needed{premise}."
+        if not self.annotate and self.remaining == 1:
+            return "Undecided: no shortcut is known to plan against, but that is no proof."
+        if not self.annotate and self.remaining is None and self.stopped:
+            return f"No plan was found: {self.stopped}."
+        left = "an unknown number of" if self.remaining is None else integers.brief(self.remaining)
+        effect = "That leaves one optimum" if self.complete else f"That leaves {left} optima"
+        if self.complete and self.doubts:
+            effect += " of those counted, but may not be enough"
+        proof = "proved optimal" if self.optimal else f"not proved optimal: {self.stopped}"
+        return (
+            f"Annotate {len(self.annotate):,} input(s), at cost {self.cost:g} ({proof}). {effect}."
+        )
+
+    def __str__(self) -> str:
+        lines = wrapped([self._title])
+        most = _WORST_CASE_LINES if self.worst_case else _MOST_LINES
+        for index, unit in enumerate(self.annotate[:most]):
             lines.append(f"  one that shows {spell(unit, 24)}")
             if self.rows:
                 lines += map(_describe, self.rows[index])
-        if len(self.annotate) > _MOST_LINES:
-            lines.append(f"  ... and {len(self.annotate) - _MOST_LINES:,} more, which --json gives")
+        if len(self.annotate) > most:
+            lines.append(f"  ... and {len(self.annotate) - most:,} more, which --json gives")
+        lines += section("The worst case", wrapped([WORST_CASE] if self.worst_case else []))
+        lines += section("No proof", wrapped(no_proof(self.doubts)))
         return "\n".join(lines + section("Assumptions", wrapped(self.assumptions)))
 
 
@@ -97,12 +137,16 @@ def plan(
         options: as for `audit`. With `data`, the plan also says which rows to look at.
     """
     clock = Clock(time_limit)
-    task = as_knowledge(knowledge)
-    options = opened(task, options)
-    problem = pose(task, options)
+    try:
+        with clock.watching():
+            task = as_knowledge(knowledge)
+            options = opened(task, options)
+            problem = pose(task, options)
+    except HALTS as stop:
+        return Plan.not_begun(options, why_stopped(stop))
     price = pricing(problem, costs or {}, cannot_annotate)
     result, units = make_plan(problem, clock, price, budget)
-    if (data := options.get("data")) is None:
+    if (data := options.get("data")) is None or not units or not task.forms.compiles_quickly:
         return result
     rows = suggest_rows(problem, units[:_MOST_LINES], open_table(task, data), readings)
     return replace(result, rows=tuple(rows))
@@ -122,17 +166,19 @@ def make_plan(
     refuse_permuted(problem)
     allowance = None if budget is None else _amount(budget, "the budget", least=0)
     choice = annotating.Choice(price)
-    space = remaining = stopped = None
+    space = remaining = stopped = doubts = None
     try:
-        space = optima_of(problem, clock)
-        with clock.share(1 if allowance is None else 0.5):
-            annotating.choose_cheapest(space, choice)
-        if allowance is not None and not (choice.sufficient and choice.fits(allowance)):
-            with clock.share(0.8):
-                annotating.choose_within(space, choice, allowance)
-        if not choice.optimal:
-            stopped = "the time limit was reached"
-        remaining = 1 if choice.leaves_one else space.count(choice.units).value
+        with clock.watching():
+            space = optima_of(problem, clock)
+            with clock.share(1 if allowance is None else 0.5):
+                annotating.choose_cheapest(space, choice)
+            if allowance is not None and not (choice.sufficient and choice.fits(allowance)):
+                with clock.share(0.8):
+                    annotating.choose_within(space, choice, allowance)
+            if not choice.optimal:
+                stopped = OUT_OF_TIME
+            remaining = 1 if choice.leaves_one else space.count(choice.units).value
+            doubts = doubts_after(space, choice.units) if remaining == 1 else doubts_about(problem)
     except STOPS as stop:
         if isinstance(stop, LimitError) and not choice.sufficient and not choice.optimal:
             raise
@@ -140,16 +186,20 @@ def make_plan(
         if allowance is not None and not choice.fits(allowance):
             choice.clear()
         remaining = 1 if choice.leaves_one else None
+    if doubts is None:
+        doubts = doubts_at_once(problem) if remaining == 1 else []
     result = Plan(
         annotate=[space.unit_named(unit) for unit in choice.units] if space else [],
         cost=_plain(choice.cost(choice.units)),
         optimal=choice.optimal,
-        complete=remaining == 1,
+        complete=remaining == 1 and bool(choice.units or not doubts),
         remaining=remaining,
         lower_bound=_plain(choice.lower_bound),
         support="assumed" if problem.assumed else "given",
         assumptions=assumptions_of(problem),
         stopped=stopped,
+        doubts=tuple(doubts),
+        worst_case=any(len(unit.joint) > 1 for unit in choice.units),
     )
     return result, choice.units
 

@@ -4,11 +4,13 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from longway.errors import LimitError, LongwayError
+from longway.knowledge import deadline
 
 DEFAULT_SECONDS = 45.0
+INTERRUPTED, OUT_OF_TIME = "interrupted", "the time limit was reached"
 
 
 class OutOfTimeError(Exception):
@@ -17,12 +19,14 @@ class OutOfTimeError(Exception):
 
 #: What ends a search early. The caller then reports what it knows.
 STOPS = (OutOfTimeError, KeyboardInterrupt, LimitError)
+#: Those of them that are no fault of the input.
+HALTS = (OutOfTimeError, KeyboardInterrupt)
 
 
 def why_stopped(stop: BaseException) -> str:
     if isinstance(stop, LimitError):
         return str(stop)
-    return "interrupted" if isinstance(stop, KeyboardInterrupt) else "the time limit was reached"
+    return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else OUT_OF_TIME
 
 
 class Clock:
@@ -44,17 +48,21 @@ class Clock:
         if time.monotonic() >= self._deadline:
             raise OutOfTimeError
 
+    def watching(self) -> AbstractContextManager[None]:
+        """Within the block, the limit also ends the reading and compiling of large rules."""
+        return deadline.checked_by(self.check)
+
     @contextmanager
     def share(self, fraction: float) -> Iterator[None]:
         """Give a block only part of the time that is left. Running out just ends the block."""
-        deadline = self._deadline
+        before = self._deadline
         self.restart(self.left * fraction)
         try:
             yield
         except OutOfTimeError:
             pass
         finally:
-            self._deadline = deadline
+            self._deadline = before
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Between the positions that searches use and the names that users wrote."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from longway.tables.rows import spell
 from longway.text import Readable, grid
 
 _COLUMNS = 16
+_JOINT_LINES = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +28,10 @@ class Shortcut(Readable):
     """What each of those encoders predicts."""
     reordered: Mapping[str, str] = field(default_factory=dict)
     """Under `permuted`: for each concept that moves, the concept whose map fills it."""
+    renames: Mapping[str, Mapping[str, Mapping[Value, Value]]] = field(
+        default_factory=dict, compare=False
+    )
+    """For an encoder whose map only renames the values of single concepts: those, by concept."""
 
     def to_json(self) -> dict[str, Any]:
         changes = [
@@ -48,15 +53,19 @@ class Shortcut(Readable):
         lines = [f"{name} is taken from {source}" for name, source in self.reordered.items()]
         for encoder, moves in self.maps.items():
             names = self.concepts[encoder]
-            shown = list(moves.items())[:_COLUMNS]
-            if len(names) == 1:
-                header = [names[0], *(true for true, _ in shown)]
+            renames = {names[0]: moves} if len(names) == 1 else self.renames.get(encoder, {})
+            for name, rename in renames.items():
+                shown = list(rename.items())[:_COLUMNS]
+                header = [name, *(true for true, _ in shown)]
                 lines += grid([header, ["read as", *(image for _, image in shown)]]).split("\n")
+            if renames:
                 continue
-            for true, image in shown:
+            for true, image in list(moves.items())[:_JOINT_LINES]:
                 before, after = self._named(encoder, true), self._named(encoder, image)
                 changed = {name: value for name, value in after.items() if value != before[name]}
                 lines.append(f"{spell(before, 24)} is read with {spell(changed, 24)}")
+            if len(moves) > _JOINT_LINES:
+                lines.append(f"... and {len(moves) - _JOINT_LINES:,} more changes")
         if len(lines) > _COLUMNS:
             lines[_COLUMNS:] = ["..."]
         return "\n".join(lines)
@@ -83,7 +92,8 @@ def joint_values(problem: Problem, encoder: int, joint: Joint) -> tuple[Value, .
     return tuple(d.values[p] for d, p in zip(problem.encoders[encoder].domains, joint, strict=True))
 
 
-def shortcut_named(problem: Problem, moves: Moves) -> Shortcut:
+def shortcut_named(problem: Problem, moves: Moves, seen: Iterable[Unit] = ()) -> Shortcut:
+    """With all units that are `seen`, a renaming of single concepts is shown as such."""
     maps: dict[str, dict[Any, Any]] = {}
     concepts = {}
     for unit, image in sorted(moves.items()):
@@ -96,7 +106,26 @@ def shortcut_named(problem: Problem, moves: Moves) -> Shortcut:
         maps[name] |= {true: read} if len(true) > 1 else {true[0]: read[0]}
     slots = problem.knowledge.slots
     reordered = {slots[slot].name: slots[source].name for slot, source in sources_of(moves).items()}
-    return Shortcut(maps, concepts, reordered)
+    return Shortcut(maps, concepts, reordered, _renames(problem, moves, seen))
+
+
+def _renames(
+    problem: Problem, moves: Moves, seen: Iterable[Unit]
+) -> dict[str, dict[str, dict[Value, Value]]]:
+    moved = {unit.encoder for unit in moves if len(unit.joint) > 1}
+    images: dict[tuple[int, int, int], int] = {}  # by encoder, output and true position
+    for unit in seen:
+        if unit.encoder in moved:
+            for output, image in enumerate(moves.get(unit, unit.joint)):
+                if images.setdefault((unit.encoder, output, unit.joint[output]), image) != image:
+                    moved.discard(unit.encoder)
+    renames: dict[str, dict[str, dict[Value, Value]]] = {}
+    for (index, output, true), image in sorted(images.items()):
+        if index in moved and true != image:
+            encoder, name = problem.encoders[index], output_names(problem, index)[output]
+            values = encoder.domains[output].values
+            renames.setdefault(encoder.name, {}).setdefault(name, {})[values[true]] = values[image]
+    return renames
 
 
 def moves_of(problem: Problem, maps: Shortcut | Mapping[str, Mapping[Any, Any]]) -> Moves:

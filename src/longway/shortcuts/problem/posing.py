@@ -1,18 +1,18 @@
 """From what the user passes to a `Problem`. Nothing else builds one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypedDict, get_args
 
-import numpy as np
-
 from longway.errors import LongwayError, suggest
 from longway.knowledge import Knowledge
-from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.diagram import Rows
 from longway.knowledge.task import Task, as_knowledge
-from longway.shortcuts.problem.problem import Extractor, Problem
+from longway.shortcuts.problem import observing
+from longway.shortcuts.problem.annotations import with_annotations_of
+from longway.shortcuts.problem.problem import Extractor, Marked, Problem
 from longway.shortcuts.problem.support import Contradictions, Support, distinct, read_data
-from longway.tables.annotations import Annotation, Pin, parse_pins
+from longway.tables.annotations import Annotation, parse_pins
 from longway.tables.consistency import consistent
 from longway.tables.opening import TableLike, open_table
 from longway.tables.rows import read_values
@@ -24,7 +24,7 @@ class Options(TypedDict, total=False):
     support: TableLike | Support | None
     """The true concept vectors in the data. By default, every vector that admits a label."""
     data: TableLike | None
-    """A data table. Its annotations count, and an assumed support must fit its labels."""
+    """A data table. Only the labels that its training rows record count, and its annotations."""
     extractor: Extractor
     annotated: Annotation | Iterable[Annotation] | None
     """`NAME`, `NAME=VALUE`, `NAME=VALUE,NAME=VALUE`, or the dicts of a plan."""
@@ -69,72 +69,44 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
         raise LongwayError(f"there is no extractor {extractor!r}. {suggest(extractor, choices)}")
     contradictions = options.get("contradictions", "refuse")
     pins = parse_pins(knowledge, options.get("annotated") or ())
-    knowledge.require_models()
+    if knowledge.forms.compiles_quickly:  # otherwise the solver finds out
+        knowledge.require_models()
+    left_out, examples = 0, tuple[str, ...]()
     if training is not None:
-        training = training[consistent(knowledge, training)]
+        allowed = consistent(knowledge, training)
+        training, left_out = training[allowed], int((~allowed).sum())
     elif (data := options.get("data")) is not None:
-        training = read_data(knowledge, open_table(knowledge, data), contradictions)
-    if training is not None:
-        pins += _annotated_inputs(knowledge, training)
+        table = open_table(knowledge, data)
+        training, left_out, examples = read_data(knowledge, table, contradictions)
     support = options.get("support")
-    if support is None:
-        support = Support(knowledge) if training is None else Support.of_data(knowledge, training)
-    elif not isinstance(support, Support):
+    if support is not None and not isinstance(support, Support):
         support = Support.read(knowledge, open_table(knowledge, support), contradictions)
-    rows, slots = _annotated_rows(knowledge, options)
-    return Problem([support], extractor, pins, rows, slots, options.get("reconstruction", False))
+    marked = _annotated_rows(knowledge, options)
+    reconstruction = options.get("reconstruction", False)
+    problem = Problem([support or Support(knowledge)], extractor, pins, marked, reconstruction)
+    if training is None:
+        return problem
+    if support is None or support.assumed:
+        support, vectors = observing.without_support(knowledge, training, noisy=left_out > 0)
+    else:
+        support, vectors = observing.with_support(support, training)
+    left_out, examples = support.left_out + left_out, support.left_out_examples + examples
+    support = replace(support, left_out=left_out, left_out_examples=examples)
+    return with_annotations_of(replace(problem, supports=[support]), training, vectors)
 
 
-def _annotated_inputs(knowledge: Knowledge, rows: Rows) -> list[Pin]:
-    """A pin for each joint value that is annotated, in full, on some input of `rows`."""
-    return [
-        tuple(zip(item.slots, joint, strict=True))
-        for encoder in knowledge.encoders
-        for item in encoder.inputs
-        for joint in distinct(rows[:, item.slots]).tolist()
-        if UNKNOWN not in joint
-    ]
-
-
-def _annotated_rows(knowledge: Knowledge, options: Options) -> tuple[Rows | None, Sequence[int]]:
+def _annotated_rows(knowledge: Knowledge, options: Options) -> list[Marked]:
     source = options.get("annotated_rows")
     entries = as_list(options.get("annotated_concepts"))
     names = [name for entry in entries for name in entry.split(",")]
     if source is None:
         if names:
             raise LongwayError("--annotated-concepts limits --annotated-rows, which is not given.")
-        return None, ()
+        return []
     table = open_table(knowledge, source)
     observed = knowledge.concept_slots + knowledge.given_slots
     present = [slot for slot in observed if table.find(knowledge.slots[slot].name) is not None]
     filled = {*knowledge.concept_slots, *present}
     rows = read_values(knowledge, table, filled=filled, slots=observed)
     pins = parse_pins(knowledge, [{name.strip(): None} for name in names])
-    return distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.concept_slots
-
-
-def joined(problems: Sequence[Problem]) -> Problem:
-    """One problem about all tasks of a stream. Those with the same rules pool their rows."""
-    pools: dict[tuple[str, bool, bool], list[Support]] = {}
-    for support in (problem.supports[0] for problem in problems):
-        key = repr(support.knowledge.tables), support.assumed, support.labelled
-        pools.setdefault(key, []).append(support)
-    supports = [_pooled(pool) for pool in pools.values()]
-    first = problems[0]
-    if len(supports) > 1 and (first.reconstruction or first.extractor == "entangled"):
-        raise LongwayError(
-            "where the rules change, --stream takes neither entangled nor --reconstruction."
-        )
-    pins = dict.fromkeys(pin for problem in problems for pin in problem.pins)
-    return replace(first, supports=supports, pins=list(pins))
-
-
-def _pooled(pool: Sequence[Support]) -> Support:
-    knowledge = pool[0].knowledge
-    if not pool[0].assumed:
-        rows = np.concatenate([support.rows for support in pool if support.rows is not None])
-        return Support.of_rows(knowledge, rows, sum(support.left_out for support in pool))
-    observed = [support.observed for support in pool if support.observed is not None]
-    if len(observed) < len(pool):
-        return Support(knowledge)
-    return Support.of_data(knowledge, np.concatenate(observed))
+    return [Marked(distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.concept_slots)]

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from longway.knowledge import Knowledge
-from longway.knowledge.diagram import Rows
+from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.extractors import encoders_of
 from longway.knowledge.variables import Encoder, Input
 from longway.shortcuts.problem.support import Support
@@ -54,6 +54,13 @@ class Breach(NamedTuple):
     other: Sequence[int] | None = None
 
 
+class Marked(NamedTuple):
+    """Vectors in which some concepts are annotated. A given that is unknown matches any."""
+
+    rows: Rows
+    slots: Sequence[int]
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The maps that are possible, and what an optimum must do.
@@ -65,12 +72,12 @@ class Problem:
     """One, or for a stream one per task. All have the same concepts."""
     extractor: Extractor = "declared"
     pins: Sequence[Pin] = ()
-    annotated_rows: Rows | None = None
-    annotated_slots: Sequence[int] = ()
-    """The concepts that `annotated_rows` annotate."""
+    marked: Sequence[Marked] = ()
     reconstruction: bool = False
     sources: Mapping[int, int] = field(default_factory=dict)
     """Under a reordering, for each concept slot the slot whose map fills it."""
+    uncounted: int = 0
+    """The annotated cells of the data that are left aside, as their unit is not known."""
 
     @property
     def knowledge(self) -> Knowledge:
@@ -83,11 +90,26 @@ class Problem:
 
     @property
     def annotated(self) -> bool:
-        return bool(self.pins) or self.annotated_rows is not None
+        return bool(self.pins or self.marked)
+
+    @cached_property
+    def annotated_values(self) -> dict[int, set[int]]:
+        """For each slot with an annotation, the positions that it may hold to the truth."""
+        found: dict[int, set[int]] = {}
+        for slot, position in itertools.chain(*self.pins):
+            every = range(len(self.knowledge.slots[slot].domain))
+            found.setdefault(slot, set()).update(every if position == UNKNOWN else [position])
+        for rows, slots in self.marked:
+            for slot in slots:
+                found.setdefault(slot, set()).update(np.unique(rows[:, slot]).tolist())
+        return found
 
     @property
-    def deterministic(self) -> bool:
-        return all(support.knowledge.deterministic for support in self.supports)
+    def worst_case(self) -> "Problem | None":
+        """The problem with only the labels that are surely recorded, if it differs."""
+        if all(support.least is None for support in self.supports):
+            return None
+        return replace(self, supports=[support.least or support for support in self.supports])
 
     @cached_property
     def encoders(self) -> list[Encoder]:

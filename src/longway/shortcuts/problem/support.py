@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from longway.errors import DataError, LongwayError
+from longway.errors import DataError, LimitError, LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.tables.consistency import sift
+from longway.tables.opening import confidence_column
 from longway.tables.reader import Table
 from longway.tables.rows import read_observations, read_splits, read_values
 
@@ -21,12 +23,20 @@ _ASSUMED_EDGES = 2_000_000
 _ADVICE = "leave them out with --contradictions drop"
 
 
+def _packed(rows: Rows) -> NDArray[np.void]:
+    """Each row as one value."""
+    padded = rows if rows.shape[1] else np.zeros((len(rows), 1), rows.dtype)
+    return np.ascontiguousarray(padded).view(f"V{padded.shape[1] * rows.itemsize}").ravel()
+
+
 def distinct(rows: Rows) -> Rows:
     """Each row once, in the order of first appearance."""
-    if not rows.shape[1]:
-        return rows[:1]
-    packed = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")
-    return rows[np.sort(np.unique(packed.ravel(), return_index=True)[1])]
+    return rows[np.sort(np.unique(_packed(rows), return_index=True)[1])]
+
+
+def row_numbers(rows: Rows) -> NDArray[np.int64]:
+    """A number from 0 for each row, equal for equal rows. The order of the rows plays no part."""
+    return np.unique(_packed(rows), return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,36 +55,44 @@ class Support:
     """For an assumed support: the labels and givens of a data table, which the vectors must fit."""
     left_out: int = 0
     left_out_examples: tuple[str, ...] = ()
+    relaxed: bool = False
+    """Whether the vectors need fit only each column of `observed`, and not one of its rows."""
+    least: Support | None = None
+    """Where it is not known which vectors a label is recorded for: those that surely have it.
+
+    `rows` then give a vector the labels of every row of the data that it fits.
+    """
+    strays: int = 0
+    """The rows of the data that fit no vector here."""
+    doubts: tuple[str, ...] = ()
+    """Why the data may not have all of these pairs."""
 
     @classmethod
     def read(
         cls, knowledge: Knowledge, table: Table, contradictions: Contradictions = "refuse"
     ) -> Support:
+        _refuse_predictions(knowledge, table)
         filled = knowledge.concept_slots + knowledge.given_slots
         rows = read_values(knowledge, table, filled=filled)
         rows, count, examples = _consistent(knowledge, table, rows, contradictions)
-        return cls.of_rows(knowledge, rows, left_out=count, left_out_examples=examples)
+        return replace(cls.of_rows(knowledge, rows), left_out=count, left_out_examples=examples)
 
     @classmethod
-    def of_rows(
-        cls,
-        knowledge: Knowledge,
-        rows: Rows,
-        left_out: int = 0,
-        left_out_examples: tuple[str, ...] = (),
-    ) -> Support:
+    def of_rows(cls, knowledge: Knowledge, rows: Rows) -> Support:
         labelled = bool((rows[:, knowledge.label_slots] != UNKNOWN).any())
-        return cls(knowledge, distinct(rows), labelled, None, left_out, left_out_examples)
+        return cls(knowledge, distinct(rows), labelled)
 
     @classmethod
-    def of_data(cls, knowledge: Knowledge, rows: Rows) -> Support:
-        """A data table's own vectors if all are annotated, or else those that fit its labels."""
-        if (rows[:, knowledge.concept_slots] != UNKNOWN).all():
-            return cls.of_rows(knowledge, rows)
-        observed = rows.copy()
-        observed[:, knowledge.concept_slots] = UNKNOWN
-        most = max(100, _ASSUMED_EDGES // knowledge.diagram.edges)
-        return cls(knowledge, observed=distinct(observed)[:most])
+    def fitting(cls, knowledge: Knowledge, observed: Rows) -> Support:
+        """The vectors that fit some row of `observed`, or a superset if those are too irregular."""
+        support = cls(knowledge, observed=distinct(observed))
+        if not knowledge.forms.compiles_quickly:
+            return replace(support, relaxed=True)
+        try:
+            _ = support.diagram
+        except LimitError:
+            return replace(support, relaxed=True)
+        return support
 
     @property
     def assumed(self) -> bool:
@@ -88,6 +106,17 @@ class Support:
             return frozenset()
         return frozenset(s for s in self.knowledge.label_slots if (rows[:, s] == UNKNOWN).any())
 
+    @cached_property
+    def unrecorded(self) -> frozenset[int]:
+        """The label slots that are unknown in every pair."""
+        rows = self.rows if self.labelled else self.observed
+        return frozenset(s for s in self.gaps if rows is not None and (rows[:, s] == UNKNOWN).all())
+
+    def seen_positions(self, slots: Iterable[int]) -> dict[int, set[int]]:
+        """What each of some givens or labels takes. Empty if nothing is known of the data."""
+        rows = self.observed if self.rows is None else self.rows
+        return {} if rows is None else {s: set(np.unique(rows[:, s]).tolist()) for s in slots}
+
     def with_gaps(self, models: Diagram) -> Diagram:
         """`models`, extended to accept `UNKNOWN` for the labels that some pair lacks."""
         return models.with_unknown(self.gaps.intersection(models.variables))
@@ -100,6 +129,14 @@ class Support:
             return self.rows
         return models.completions(self.rows, labels)[1]
 
+    @cached_property
+    def with_labels(self) -> Rows:
+        """As `pairs`, for all of the rules."""
+        assert self.rows is not None
+        if self.labelled:
+            return self.rows
+        return self.knowledge.forms.completions(self.rows, set(self.knowledge.label_slots))[1]
+
     def relation(self, models: Diagram) -> Diagram:
         """All pairs, in the order of `models`, which is over every slot."""
         if self.rows is not None:
@@ -109,9 +146,11 @@ class Support:
             return models
         concepts = len(self.knowledge.concept_slots)
         slots = [slot for slot in models.variables if slot >= concepts]
+        if self.relaxed:
+            return self.with_gaps(models).where(self.seen_positions(slots))
         sizes = [models.sizes[models.level_of[slot]] for slot in slots]
         seen = Diagram.of_rows(slots, sizes, self.observed[:, slots])
-        return self.with_gaps(models) & seen.widened(models)
+        return self.with_gaps(models).intersection(seen.widened(models), limit=_ASSUMED_EDGES)
 
     @cached_property
     def diagram(self) -> Diagram:
@@ -138,6 +177,12 @@ class Support:
         order = [projection.level_of[slot] for slot in slots]
         return sorted(tuple(row[i] for i in order) for row in projection)
 
+    def positions(self, slot: int) -> set[int]:
+        """The positions that one concept takes."""
+        return (
+            self.diagram.positions(slot) if self.rows is None else self.seen_positions([slot])[slot]
+        )
+
     def containing(self, known: Mapping[int, int]) -> list[int]:
         """A row of the support with the `known` positions."""
         if self.rows is None:
@@ -160,15 +205,26 @@ def _consistent(
     return kept, len(rows) - len(kept), tuple(examples)
 
 
+def _refuse_predictions(knowledge: Knowledge, table: Table) -> None:
+    """A model's readings are no evidence of the truth: every shortcut looks clean on its own."""
+    names = [knowledge.slots[s].name for s in knowledge.concept_slots + knowledge.label_slots]
+    if all(confidence_column(knowledge, table.header, name) for name in names):
+        raise DataError(
+            f"{table.name}: these are a model's predictions, as the column "
+            f"{confidence_column(knowledge, table.header, names[0])!r} shows. The audit needs true "
+            "concepts, and would call a model with wrong ones clean. Predictions are for "
+            "`longway diagnose`. If these are true concepts, remove the confidence columns."
+        )
+
+
 def read_data(
     knowledge: Knowledge, table: Table, contradictions: Contradictions = "refuse"
-) -> Rows:
-    """The labels, givens and annotations of a data table's training rows."""
+) -> tuple[Rows, int, tuple[str, ...]]:
+    """The cells of a data table's training rows, and the number and examples of rows left out."""
+    _refuse_predictions(knowledge, table)
     rows = read_observations(knowledge, table)
-    training = read_splits(table) == 0
-    if not training.any():
+    training = np.flatnonzero(read_splits(table) == 0)
+    if not len(training):
         raise DataError(f"{table.name}: no row has the split 'train'.")
-    rows[~training] = UNKNOWN  # such a row contradicts nothing
-    rows = _consistent(knowledge, table, rows, contradictions)[0]
-    informative = (rows != UNKNOWN).any(axis=1)
-    return rows[informative] if informative.any() else rows[:1]
+    lines = [table.lines[row] for row in training.tolist()]
+    return _consistent(knowledge, replace(table, lines=lines), rows[training], contradictions)

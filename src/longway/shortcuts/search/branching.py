@@ -14,19 +14,21 @@ from longway.shortcuts.search.unknowns import Unknowns
 class Branching:
     """Depth-first counting with a SAT oracle, which tries only values that lead to an optimum.
 
-    Of symmetric values, one is tried. With a `walk`, counts are cached by the frontier reached.
+    Of values that are symmetric in all `targets`, one is tried. With a `walk`, counts are cached by
+    the frontier reached.
     """
 
     def __init__(
         self,
         unknowns: Unknowns,
         search: Search,
-        targets: Sequence[Target],
+        targets: Sequence[Target] | None,
         walk: FrontierWalk | None,
         relations: Relations,
     ) -> None:
         self._unknowns, self._search, self._walk = unknowns, search, walk
-        self._targets = [(relations.intern(t.diagram), t) for t in targets]
+        self._targets = [(relations.intern(t.diagram), t) for t in targets or ()]
+        self._knows_symmetries = targets is not None and not unknowns.problem.sources
         reads = walk.reads if walk else [list(range(len(unknowns.sizes)))]
         uses = [(variable, block) for block, read in enumerate(reads) for variable in read]
         self._first_block = dict(reversed(uses))
@@ -119,7 +121,7 @@ class Branching:
         """Whether two values are interchangeable here, or can be swapped throughout their kind."""
         unknowns, problem = self._unknowns, self._unknowns.problem
         kind = unknowns.kinds[variable]
-        if problem.sources:
+        if not self._knows_symmetries:
             return False
         inputs = problem.encoders[unknowns.units[variable].encoder].inputs
         slots = [item.slots[unknowns.outputs[variable]] for item in inputs]

@@ -1,15 +1,12 @@
 """The constraints on a map, where the support can be listed row by row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from longway.errors import LimitError
-from longway.knowledge import Knowledge
-from longway.knowledge.compiler import terms
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.problem import Breach
@@ -45,41 +42,6 @@ class Obligation(Protocol):
 
     def violations(self, assignment: Sequence[int]) -> list[Violation]:
         """A few of the constraints that `assignment` breaks, or none."""
-
-
-_PARTS: WeakKeyDictionary[Knowledge, list[Diagram]] = WeakKeyDictionary()
-
-
-def rule_parts(knowledge: Knowledge) -> list[Diagram]:
-    """The rules in parts that share no label, so that each part can be checked by itself."""
-    if knowledge not in _PARTS:
-        try:
-            _PARTS[knowledge] = _compile_parts(knowledge)
-        except LimitError:
-            _PARTS[knowledge] = [knowledge.diagram]
-    return _PARTS[knowledge]
-
-
-def _compile_parts(knowledge: Knowledge) -> list[Diagram]:
-    labels = set(knowledge.label_slots)
-    parts: list[tuple[list[terms.Expr], set[int]]] = []  # conjuncts, and their variables
-    labelled: list[tuple[list[terms.Expr], set[int]]] = []
-    for conjunct in terms.conjuncts(knowledge.condition):
-        members = [conjunct]
-        scope = terms.levels(conjunct)
-        if scope.isdisjoint(labels):
-            parts.append((members, scope))
-            continue
-        for other in [part for part in labelled if part[1] & scope & labels]:
-            labelled.remove(other)
-            members += other[0]
-            scope |= other[1]
-        labelled.append((members, scope))
-    parts += labelled
-    if len(parts) == 1:
-        return [knowledge.diagram.project(scope) for _, scope in parts if scope]
-    conjoin = knowledge.algebra.conjunction
-    return [knowledge.compile(conjoin(members), sorted(scope)) for members, scope in parts if scope]
 
 
 class Target:
@@ -146,22 +108,42 @@ class RowTable:
 def row_tables(
     support: Support, unknowns: Unknowns, relations: Relations, clock: Clock
 ) -> list[RowTable] | None:
-    """A table for each part of the rules, or None if the support is assumed and too large."""
+    """A table for each part of the rules. None if a part or an assumed support is too large."""
+    if (parts := support.knowledge.forms.parts) is None:
+        return None
     tables = []
     total = 0
-    for models in rule_parts(support.knowledge):
+    exhausted: set[Hashable] = set()
+    for models in parts:
         clock.check()
         target = Target(support.with_gaps(models), len(support.knowledge.concept_slots), relations)
+        if (key := _likeness(target, unknowns)) in exhausted:
+            continue
         slots = unknowns.source_slots(target.slots).union(target.context)
         if (rows := support.listed(slots, _ROWS_PER_PART)) is None:
             return None
         total += len(rows)
         if not support.assumed:
             rows = support.pairs(models)
-        elif total > _ROWS_IN_ALL:
+        elif total > _ROWS_IN_ALL and support.knowledge.forms.compiles:
             return None
         tables.append(RowTable(support, target, rows, unknowns))
+        if key is not None and len(tables[-1].cells) == models.count:
+            exhausted.add(key)
     return tables
+
+
+def _likeness(target: Target, unknowns: Unknowns) -> Hashable | None:
+    """Equal for two label-free parts that put the same constraint on the same encoders.
+
+    Once the support has shown every model of one, as of one pair of cells in a grid, the rest add
+    nothing.
+    """
+    problem = unknowns.problem
+    shown = [problem.shown_by[slot] for slot in target.slots]
+    if target.context or problem.sources or any(len(item.slots) > 1 for _, item in shown):
+        return None
+    return target.diagram.key, tuple(encoder for encoder, _ in shown)
 
 
 class Distinctness:
@@ -198,10 +180,10 @@ class Distinctness:
         """The variables of the rows that could collide. Rows with different labels never can."""
         knowledge = self.support.knowledge
         keys = self._rows[:, self._width :]
-        if knowledge.deterministic and not self.support.gaps:
+        if knowledge.forms.deterministic and not self.support.gaps:
             padded = np.full((len(self._rows), len(knowledge.slots)), UNKNOWN, np.int32)
             padded[:, : self._rows.shape[1]] = self._rows
-            _, labelled = knowledge.diagram.completions(padded, set(knowledge.label_slots))
+            _, labelled = knowledge.forms.completions(padded, set(knowledge.label_slots))
             keys = labelled[:, self._width :]
         buckets: dict[bytes, list[int]] = {}
         for row, key in enumerate(keys):

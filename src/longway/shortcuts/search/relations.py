@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ def has_both_or_neither(mask: int, one: int, other: int) -> bool:
     return (mask >> one ^ mask >> other) & 1 == 0
 
 
-def mask_of(positions: set[int]) -> int:
+def mask_of(positions: Iterable[int]) -> int:
     return sum(1 << position for position in positions)
 
 
@@ -85,22 +85,28 @@ class Relation:
         """Whether swapping two values in all of `columns` at once gives the same tuples."""
         key = columns, one, other
         if key not in self._symmetric:
-            self._symmetric[key] = self._same_after(set(columns), {one: other, other: one})
+            swap = {one: other, other: one}
+            self._symmetric[key] = self.unchanged_by(dict.fromkeys(columns, swap))
         return self._symmetric[key]
 
-    def _same_after(self, columns: set[int], swap: dict[int, int]) -> bool:
-        pairs = {(0, 0)}  # the nodes that a tuple and its swapped copy reach
-        for column, layer in enumerate(self.diagram.layers):
-            rename = swap if column in columns else {}
+    def unchanged_by(self, permutations: Mapping[int, Mapping[int, int]]) -> bool:
+        """Whether permuting the values of some columns gives the same tuples."""
+        if not permutations:
+            return True
+        layers, first = self.diagram.layers, min(permutations)
+        # The nodes that a tuple and its copy reach. In a reduced diagram they must meet again.
+        pairs = {(node, node) for node in range(len(layers[first]))}
+        for column in range(first, max(permutations) + 1):
+            layer, rename = layers[column], permutations.get(column, {})
             following = set()
-            for node, swapped_node in pairs:
+            for node, moved_node in pairs:
                 for value, child in layer[node].items():
-                    swapped_child = layer[swapped_node].get(rename.get(value, value))
-                    if swapped_child is None:
+                    moved_child = layer[moved_node].get(rename.get(value, value))
+                    if moved_child is None:
                         return False
-                    following.add((child, swapped_child))
+                    following.add((child, moved_child))
             pairs = following
-        return True
+        return all(node == moved_node for node, moved_node in pairs)
 
 
 Constraint = tuple[Relation, tuple[int, ...]]

@@ -9,6 +9,7 @@ from typing import Any
 
 from pysat.solvers import Solver
 
+from longway.knowledge import deadline
 from longway.knowledge.diagram import Diagram
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.search.obligations import Obligation
@@ -36,12 +37,13 @@ class Search:
         self, sizes: Sequence[int], domains: Sequence[int], lazy: Sequence[Obligation], clock: Clock
     ) -> None:
         self._sizes, self._domains = sizes, domains
-        self._lazy, self._clock = lazy, clock
+        self.lazy, self._clock = lazy, clock
         self._solver = Solver(name="minisat22")
         self._top = 0
         self.starts = [self.fresh(size) for size in sizes]
         self.model: list[int] = []
         for start, size, domain in zip(self.starts, sizes, domains, strict=True):
+            deadline.spend(4 * size)
             self.exactly_one(range(start, start + size))
             for position in bits(~domain & ((1 << size) - 1)):
                 self.clause([-(start + position)])
@@ -66,6 +68,7 @@ class Search:
 
     def require(self, constraint: Constraint) -> None:
         relation, scope = constraint
+        deadline.spend(4 * relation.diagram.edges)
         narrowed = relation.narrow(tuple([self._domains[variable] for variable in scope]))
         if narrowed is None:
             self.clause([])
@@ -102,6 +105,29 @@ class Search:
                 for position, child in node.items():
                     self.clause([-(here + index), -(start + position), below + child])
 
+    def reify(self, diagram: Diagram, starts: Sequence[int]) -> int:
+        """A literal that is true just when the values at `starts` are in `diagram`."""
+        self._clock.check()
+        if diagram.empty:
+            return -self.all_of([])
+        nodes = [*(self.fresh(len(layer)) for layer in diagram.layers), self.fresh()]
+        self.clause([nodes[0]])
+        levels = zip(diagram.layers, diagram.sizes, starts, itertools.pairwise(nodes), strict=True)
+        for layer, size, start, (here, below) in levels:
+            for index, node in enumerate(layer):
+                for position in range(size):
+                    result = below + node[position] if position in node else -nodes[-1]
+                    self.clause([-(here + index), -(start + position), result])
+        return nodes[-1]
+
+    def all_of(self, literals: Sequence[int]) -> int:
+        """A literal that is true just when all of `literals` are."""
+        gate = self.fresh()
+        self.clause([gate, *(-literal for literal in literals)])
+        for literal in literals:
+            self.clause([-gate, literal])
+        return gate
+
     def literals(self, assignment: Sequence[int]) -> list[int]:
         return [start + position for start, position in zip(self.starts, assignment, strict=True)]
 
@@ -127,7 +153,7 @@ class Search:
         while solve_in_time(self._solver, list(assumptions), self._clock):
             self.model = self._solver.get_model()
             assignment = list(map(self.value, self.starts, self._sizes))
-            broken = [v for obligation in self._lazy for v in obligation.violations(assignment)]
+            broken = [v for obligation in self.lazy for v in obligation.violations(assignment)]
             if not broken:
                 return assignment
             for violation in broken:

@@ -1,11 +1,12 @@
 """A map as the variables of a constraint problem."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from longway.errors import LimitError
+from longway.knowledge import deadline
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import Input
 from longway.shortcuts.problem.problem import Joint, Moves, Problem, Unit
@@ -64,12 +65,13 @@ class Unknowns:
             for slot, size, position in zip(slots, self.sizes, self.identity, strict=True)
         ]
         self._pin(self.domains, problem.pins)
-        if problem.annotated_rows is not None:
-            for slot in problem.annotated_slots:
-                self._force_correct(self.domains, problem.annotated_rows, slot)
+        for rows, annotated in problem.marked:
+            for slot in annotated:
+                self._force_correct(self.domains, rows, slot)
         self.intended = self._intended() if problem.sources else self.identity
 
     def _seen(self, item: Input) -> list[Joint]:
+        deadline.spend(50)
         found: set[Joint] = set()
         for support in self.problem.supports:
             joints = support.joint_values(item.slots, MOST_UNITS)
@@ -143,6 +145,14 @@ class Unknowns:
     def assignment(self, moves: Moves) -> list[int]:
         pairs = zip(self.units, self.outputs, strict=True)
         return [moves.get(unit, unit.joint)[output] for unit, output in pairs]
+
+    def renaming(
+        self, outputs: Collection[tuple[int, int]], rename: Mapping[int, int]
+    ) -> list[int]:
+        """The assignment that renames positions at some outputs, each an encoder and an index."""
+        triples = zip(self.units, self.outputs, self.identity, strict=True)
+        chosen = set(outputs)
+        return [rename.get(p, p) if (u.encoder, o) in chosen else p for u, o, p in triples]
 
     def true_positions(self, variables: Collection[int], slots: Collection[int]) -> dict[int, int]:
         """By slot, what a row must show for `variables` to be the predictors of `slots`."""

@@ -37,6 +37,7 @@ from longway.training.runs.record import Record, settings_of
 from longway.training.runs.writing import Start, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
 from longway.training.scoring.predictions import predict, scores
+from longway.training.scoring.verdicts import LEARNT_ONE, Method, upgraded
 
 _SHOWN = {
     "label_accuracy": "label accuracy",
@@ -152,7 +153,8 @@ class Run(Readable):
             model = build_model(knowledge, settings, shapes, components)
         load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
         support = folder.read_support(knowledge, record)
-        evaluation = partial(stored.read_json, folder.evaluation, Evaluation)
+        method = Method.of(model.predictor, settings, record.own)
+        evaluation = partial(_stored_evaluation, folder, record, method)
         state = partial(_stored_state, folder, record) if folder.state.exists() else None
         return cls(model.eval(), record, support, evaluation, folder.read_seen(), state)
 
@@ -248,6 +250,14 @@ class Run(Readable):
         examples = read_table_examples(self.knowledge, table, labelled=False, reader=self.reader())
         found = predict(self.model, examples)
         return found.positions, found.confidence
+
+
+def _stored_evaluation(folder: stored.RunFolder, record: Record, method: Method) -> Evaluation:
+    evaluation = stored.read_json(folder.evaluation, Evaluation)
+    evaluation.verdict = upgraded(evaluation.verdict, method, record.warnings)
+    if evaluation.learnt.status == "shortcut":
+        evaluation.verdict = evaluation.verdict.doubted(LEARNT_ONE)
+    return evaluation
 
 
 def _stored_state(folder: stored.RunFolder, record: Record) -> State:

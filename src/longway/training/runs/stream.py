@@ -20,10 +20,10 @@ from longway.training.runs.fingerprint import Fingerprint
 from longway.training.runs.learning import learn
 from longway.training.runs.record import Record
 from longway.training.runs.run import Run
-from longway.training.scoring.evaluation import Evaluation, evaluate
-from longway.training.scoring.findings import training_problem
+from longway.training.scoring.evaluation import Evaluation, audit_training, evaluate
 from longway.training.scoring.predictions import predict
 from longway.training.scoring.streams import StreamRecord, task_scores
+from longway.training.scoring.verdicts import Method
 
 _KEPT_ROWS = 200
 """Of each task's held-out rows, so that it can still be scored without its data."""
@@ -100,11 +100,16 @@ class Stream:
         knowledge = model.knowledge
         parts = [self._held_out[name] for name in self.account.tasks]
         usable = [p for p in parts if p.knowledge.given.keys() >= knowledge.given.keys()]
-        problem = training_problem(latest.examples, latest.support, self.learner.settings.extractor)
-        found = evaluate(model, Examples.joined([p.under(knowledge) for p in usable]), problem)
-        note = "This is the latest task alone. For the whole stream: longway audit --stream."
-        found.verdict.assumptions.append(note)
-        return found
+        method = Method.of(model.predictor, self.learner.settings, self.record.own)
+        problem, verdict = audit_training(model, latest.examples, latest.support, method)
+        if len(self.account.tasks) > 1 and not self.offline:
+            if verdict.unseen:
+                verdict = verdict.doubted("some values are not in the latest task, and may be lost")
+            verdict.assumptions.append(
+                "This is the latest task alone. For the whole stream: longway audit --stream."
+            )
+        rows = Examples.joined([part.under(knowledge) for part in usable])
+        return evaluate(model, rows, problem, verdict)
 
     def _state(self) -> dict[str, Tensor]:
         """All that later tasks need of the earlier ones."""

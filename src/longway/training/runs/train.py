@@ -35,6 +35,7 @@ from longway.training.runs.record import new_record
 from longway.training.runs.run import Run, stored_perception
 from longway.training.runs.writing import Start, check_free, writing
 from longway.training.scoring.evaluation import evaluate_training
+from longway.training.scoring.verdicts import Method
 
 
 @spelt_out(Settings)
@@ -121,7 +122,8 @@ def train(
     with stored as folder:
         learn(learner, lesson, fingerprint, record, folder, observers)
         model = learner.model_for(task)
-        evaluation = partial(evaluate_training, model, examples, lesson.support, chosen.extractor)
+        method = Method.of(model.predictor, chosen, record.own)
+        evaluation = partial(evaluate_training, model, examples, lesson.support, method)
         seen = fingerprint.of_training_rows().input_digests
         run = Run(model, record, lesson.support, evaluation, seen)
         run.reconstruction = learner.reconstruction

@@ -5,20 +5,21 @@ from pydantic import BaseModel
 
 from longway import metrics
 from longway.data.examples import SPLITS, Examples
-from longway.knowledge.extractors import Architecture
 from longway.knowledge.variables import show
 from longway.nn.model import Model
 from longway.shortcuts import Problem, Support
-from longway.training.scoring.findings import (
-    LearntMap,
+from longway.training.scoring.findings import LearntMap, learnt_map
+from longway.training.scoring.gallery import Shelf, gallery
+from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
+from longway.training.scoring.verdicts import (
+    LEARNT_ONE,
+    Method,
     Verdict,
-    learnt_map,
     training_problem,
     verdict_of,
 )
-from longway.training.scoring.gallery import Shelf, gallery
-from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
 
+_FOLLOWED = 0.9  # the share of its annotations that a model must get right for them to count
 _TRAINING_ROWS = 5000
 _MOST_MATRICES, _MOST_VALUES = 24, 40
 
@@ -74,13 +75,14 @@ def confusions(examples: Examples, predictions: Predictions) -> list[Confusion]:
     return found[:_MOST_MATRICES]
 
 
-def evaluate(
-    model: Model, examples: Examples, problem: Problem, verdict: Verdict | None = None
-) -> Evaluation:
+def evaluate(model: Model, examples: Examples, problem: Problem, verdict: Verdict) -> Evaluation:
     """The details are of the test rows, or else the validation rows, or else the training rows."""
     splits = scored_splits(examples)
     predicted = {name: predict(model, rows) for name, rows in splits.items()}
     last = list(splits)[-1]
+    learnt = learnt_map(problem, splits[last], predicted[last], verdict)
+    if learnt.status == "shortcut":
+        verdict = verdict.doubted(LEARNT_ONE)
     return Evaluation(
         source=examples.source,
         split=last,
@@ -88,13 +90,31 @@ def evaluate(
         metrics={name: scores(splits[name], predicted[name]) for name in splits},
         confusions=confusions(splits[last], predicted[last]),
         gallery=gallery(splits[last], predicted[last]),
-        learnt=learnt_map(problem, splits[last], predicted[last]),
-        verdict=verdict or verdict_of(problem),
+        learnt=learnt,
+        verdict=verdict,
     )
 
 
+def audit_training(
+    model: Model, examples: Examples, support: Support | None, method: Method
+) -> tuple[Problem, Verdict]:
+    """The audit counts on the annotations, so it holds only for a model that follows them."""
+    problem = training_problem(examples, support, method.extractor)
+    verdict = verdict_of(problem, method)
+    slots = examples.knowledge.concept_slots
+    train = examples.split("train")
+    annotated = train.rows((train.values[:, slots] >= 0).any(axis=1))
+    if verdict.status == "clean" and len(annotated):
+        sample = annotated.spread(_TRAINING_ROWS)
+        true, read = known_cells(sample, slots, predict(model, sample).positions)
+        if (followed := float((true == read).mean())) < _FOLLOWED:
+            doubt = f"this model goes against {1 - followed:.0%} of the annotations"
+            verdict = verdict.doubted(doubt)
+    return problem, verdict
+
+
 def evaluate_training(
-    model: Model, examples: Examples, support: Support | None, extractor: Architecture
+    model: Model, examples: Examples, support: Support | None, method: Method
 ) -> Evaluation:
     """On the data that the model was trained with, and with the audit of that data."""
-    return evaluate(model, examples, training_problem(examples, support, extractor))
+    return evaluate(model, examples, *audit_training(model, examples, support, method))

@@ -1,0 +1,1 @@
+"""What the rules cannot tell apart, and the groups of maps that follow from it."""
