@@ -18,6 +18,8 @@ import numpy as np
 
 import longway as lw
 from longway.experiments import catalogue
+from longway.shortcuts import Clock, pose
+from longway.shortcuts.optima.engines import optima_of
 from longway.tables.writer import write_table
 
 CONFORMANCE = Path(__file__).parent.parent / "tests" / "conformance"
@@ -60,6 +62,23 @@ def conformance():
             assert result[key] == case[key], case
             times.append(seconds)
     print(f"{len(times)} cases: median {statistics.median(times):.2f} s, most {max(times):.2f} s")
+
+
+def large():
+    """Each case to its end, and how long its verdict alone takes, relative to a trivial audit."""
+    cases = json.loads((CONFORMANCE / "large.json").read_text())
+    trivial = measure("audit", "tasks/xor3.toml")[1]
+    for case in cases["audit"] + cases["verdict"]:
+        seconds, _ = show(case["args"][0], *case["args"])
+        start = time.perf_counter()
+        space = optima_of(pose(CONFORMANCE / case["args"][0], {}), Clock(None))
+        assert next(space.shortcuts())
+        verdict = time.perf_counter() - start
+        print(f"  {seconds / trivial:.1f} trivial audits; the verdict alone takes {verdict:.2f} s")
+    for case in cases["plan"]:
+        result, seconds, megabytes = measure("plan", *case["args"])
+        assert (result["cost"], result["optimal"]) == (case["cost"], True)
+        print(f"plan {case['args'][0]}: {case['cost']}, {seconds:.1f} s, {megabytes:.0f} MB")
 
 
 def long_addition(folder):
@@ -111,4 +130,5 @@ if __name__ == "__main__":
         for name, job in (("bdd-oia", bdd_oia), ("mushroom", mushroom), ("knowledge", road_r)):
             job(Path(scratch)) if (DATA / name).exists() else print(f"{name}: skipped")
         long_addition(Path(scratch))
+    large()
     conformance()

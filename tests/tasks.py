@@ -12,6 +12,7 @@ from longway.data import ImagePool
 
 CONFORMANCE = Path(__file__).parent / "conformance"
 CASES = json.loads((CONFORMANCE / "cases.json").read_text())
+LARGE = json.loads((CONFORMANCE / "large.json").read_text())
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EVEN_ODD = CONFORMANCE / "support" / "even-odd.csv"
 #: Under addition on 0..3, these pairs have two shortcuts, which one annotation removes.

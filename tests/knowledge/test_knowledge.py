@@ -1,9 +1,11 @@
 import itertools
 import json
 import pickle
+import random
 import subprocess
 import sys
 
+import brute
 import pytest
 import tasks
 
@@ -94,12 +96,29 @@ def test_contradictory_rules_are_an_answer_for_check_and_an_error_elsewhere(cli,
         ("p cnf 100 1\n1 -7 0\n", 3 * 2**98),
         ("\ufeffp  cnf 2 2\r\n1\t2 0 -1\r\n-2", 2),
         ("p cnf 15000 1\n1 0\n", 2**14999),
+        ("p cnf 3 1\nc p show 1 0\n1 2 3 0\n", 2),
+        ("c ind 1 0\nc ind 2 0\np cnf 3 2\n1 3 0\n2 -3 0\n", 3),
+        ("c ind is no list here\nc weights follow\np cnf 3 1\n1 2 3 0\n", 7),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_dimacs(cli, write, text, models):
     status, out, _ = cli("check", write("f.cnf", text), "--json")
     assert (status, json.loads(out)["models"]) == (0, digits(models))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_projected_cnf_has_the_models_that_extend(seed, write):
+    source = random.Random(seed)
+    literals = [*range(-6, 0), *range(1, 7)]
+    clauses = [
+        source.choices(literals, k=source.randint(1, 3)) for _ in range(source.randint(1, 9))
+    ]
+    text = f"p cnf 6 {len(clauses)}\n" + "".join(f"{' '.join(map(str, c))} 0\n" for c in clauses)
+    shown = sorted(source.sample(range(6), source.randint(1, 5)))
+    line = f"c p show {' '.join(str(v + 1) for v in shown)} 0\n"
+    whole, part = (Knowledge.load(write("f.cnf", head + text)) for head in ("", line))
+    assert set(brute.models(part)) == {tuple(m[v] for v in shown) for m in brute.models(whole)}
 
 
 def test_dimacs_labels(write):
@@ -117,6 +136,9 @@ def test_dimacs_labels(write):
         ("f.cnf", "1 2 0\n", "line 1: expected the header"),
         ("f.cnf", "p cnf 2 1\n1 3 0\n", "line 2: 3 is past"),
         ("f.cnf", "p cnf 2 1\n1 x 0\n", "line 2: 'x' is not a literal"),
+        ("f.cnf", "p cnf 2 1\nc p weight 1 0.3 0\n1 0\n", "line 2: this gives a literal a weight"),
+        ("f.cnf", "p cnf 2 1\nw -1 0.3\n1 0\n", "line 2: this gives a literal a weight"),
+        ("f.cnf", "p cnf 2 1\nc ind 1 3 0\n1 0\n", "line 2: '3' is not a variable"),
         ("f.cnf", "p cnf 2 3\n1 0\n", "cut short"),
         ("f.cnf", "p cnf 999999999999 0\n", "limit"),
         ("t.toml", "[concepts\n", "line 1"),

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from tasks import CASES, CONFORMANCE
+from tasks import CASES, CONFORMANCE, LARGE
 
 import longway as lw
 
@@ -16,14 +16,24 @@ def name(case):
     return " ".join(case.get("args") or [case["task"]])
 
 
-@pytest.mark.parametrize("case", CASES["audit"], ids=name)
+def with_large(kind):
+    return [*CASES[kind], *(pytest.param(case, marks=pytest.mark.slow) for case in LARGE[kind])]
+
+
+@pytest.mark.parametrize("case", LARGE["verdict"], ids=name)
+def test_verdict(cli, case):
+    result = json.loads(cli("audit", *case["args"], "--json")[1])
+    assert result["shortcut_free"] == case["shortcut_free"]
+
+
+@pytest.mark.parametrize("case", with_large("audit"), ids=name)
 def test_audit(cli, case):
     status, out, _ = cli("audit", *case["args"], "--json")
     result = json.loads(out)
     assert (status, result["optima"], result["exact"]) == (0, case["optima"], True)
 
 
-@pytest.mark.parametrize("case", CASES["plan"], ids=name)
+@pytest.mark.parametrize("case", with_large("plan"), ids=name)
 def test_plan_and_giving_it_back(cli, case):
     result = json.loads(cli("plan", *case["args"], "--json")[1])
     assert (result["cost"], result["optimal"]) == (case["cost"], True)

@@ -12,13 +12,16 @@ import longway as lw
 from longway.shortcuts import Clock, pose
 from longway.shortcuts.optima import symmetric
 from longway.shortcuts.optima.engines import optima_of
+from longway.shortcuts.symmetry import groups
 
 MOST_OPTIMA = 1000
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def symmetry_first(monkeypatch):
+def symmetry_first(request, monkeypatch):
+    if hasattr(request.node, "callspec") and request.node.callspec.params["seed"] % 5 == 0:
+        monkeypatch.setattr(groups, "_CELLS_PER_CHECK", 1)
     monkeypatch.setattr(symmetric, "_FEWEST_UNITS", 0)
 
 

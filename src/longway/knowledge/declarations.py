@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from longway.errors import LimitError, LongwayError, TaskError, listing, suggest
-from longway.knowledge import limits
+from longway.knowledge import deadline, limits
 from longway.knowledge.variables import BOOLEAN, Domain, Encoder, Input, Role, Slot, Variable
 
 TABLES = ("types", "concepts", "labels", "given", "rules", "inputs")
@@ -127,6 +127,7 @@ class Declarations:
         if not name.isidentifier() or keyword.iskeyword(name):
             cause = "rules cannot use this name. Use letters, digits and _, and no Python keyword."
             raise self._error(table, name, cause)
+        deadline.spend(10)
         shape: tuple[int, ...] = ()
         if isinstance(spec, str):
             spec = spec.strip()

@@ -160,7 +160,7 @@ class Audit(Readable):
     @property
     def verdict(self) -> str:
         """One sentence."""
-        count = f"{self.count} {'optimum' if self.optima == 1 else 'optima'}"
+        count = f"{self.count} {'optimum' if self.count.split()[-1] == '1' else 'optima'}"
         if self.shortcut_free is None:
             cause = f"no shortcut was found, but {self.doubts[0]}" if self.doubts else self.stopped
             return f"Undecided ({cause}): {count}."

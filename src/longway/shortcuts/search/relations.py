@@ -93,20 +93,22 @@ class Relation:
         """Whether permuting the values of some columns gives the same tuples."""
         if not permutations:
             return True
-        layers, first = self.diagram.layers, min(permutations)
-        # The nodes that a tuple and its copy reach. In a reduced diagram they must meet again.
-        pairs = {(node, node) for node in range(len(layers[first]))}
-        for column in range(first, max(permutations) + 1):
-            layer, rename = layers[column], permutations.get(column, {})
-            following = set()
-            for node, moved_node in pairs:
+        layers, first, last = self.diagram.layers, min(permutations), max(permutations)
+        seen = set()  # a column, and the nodes that a tuple and its copy reach there
+        for start in range(len(layers[first])):
+            stack = [(first, start, start)]
+            while stack:  # depth first, so that a difference shows soon
+                column, node, moved_node = stack.pop()
+                layer, rename = layers[column], permutations.get(column, {})
                 for value, child in layer[node].items():
                     moved_child = layer[moved_node].get(rename.get(value, value))
-                    if moved_child is None:
+                    # The diagram is reduced, so the two must meet again after the last column.
+                    if moved_child is None or (column == last and moved_child != child):
                         return False
-                    following.add((child, moved_child))
-            pairs = following
-        return all(node == moved_node for node, moved_node in pairs)
+                    if column < last and (state := (column + 1, child, moved_child)) not in seen:
+                        seen.add(state)
+                        stack.append(state)
+        return True
 
 
 Constraint = tuple[Relation, tuple[int, ...]]

@@ -162,5 +162,5 @@ class Residuals:
                 other = [-(search.starts[s] + int(row[s])) for s in shown]
                 for position in range(sizes[slot]):
                     search.clause([*other, -(starts[variable] + position), images[slot] + position])
-        search.clause([-encode(search, self._forms, images)])
+        search.clause([-encode(search, self._forms, images, [self._forms.condition])])
         return search, starts

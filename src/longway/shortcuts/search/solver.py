@@ -15,7 +15,7 @@ from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.search.obligations import Obligation
 from longway.shortcuts.search.relations import Constraint, bits
 
-_CONFLICTS_PER_TURN = 2000
+_CONFLICTS_PER_TURN, _PROPAGATIONS_PER_TURN = 2000, 2_000_000
 _PAIRWISE = 12  # the most literals for which at-most-one is encoded pair by pair
 
 
@@ -25,6 +25,7 @@ def solve_in_time(solver: Any, assumptions: Sequence[int], clock: Clock) -> bool
     while result is None:
         clock.check()
         solver.conf_budget(_CONFLICTS_PER_TURN)
+        solver.prop_budget(max(_PROPAGATIONS_PER_TURN, 4 * solver.nof_vars()))
         # With expect_interrupt, the solver leaves Ctrl-C to Python.
         result = solver.solve_limited(assumptions, expect_interrupt=True)
     return bool(result)

@@ -1,17 +1,18 @@
 """An assumed support under rules that do not compile: the SAT solver finds its rows."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
 
-from longway.errors import TaskError
-from longway.knowledge.compiler import splitting
+from longway.errors import LimitError, TaskError
+from longway.knowledge import deadline
+from longway.knowledge.compiler import splitting, terms
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.compiler.terms import All, Expr, Not
-from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.shortcuts.problem.clock import Clock
 from longway.shortcuts.problem.support import Support, distinct
 from longway.shortcuts.search.relations import mask_of
@@ -21,11 +22,13 @@ _SAMPLES = 300
 _SPARSEST = 4  # a listing is tried if the slots have at most this many times the allowed rows
 
 
-def encode(search: Search, forms: Forms, starts: Sequence[int]) -> int:
-    """A literal that is true when the values at `starts` satisfy the rules (Tseitin's encoding)."""
+def encode(search: Search, forms: Forms, starts: Sequence[int], conjuncts: Iterable[Expr]) -> int:
+    """A literal that is true when the values at `starts` satisfy `conjuncts` of the rules.
+
+    This is Tseitin's encoding, down to the atoms.
+    """
     if (atoms := forms.atoms) is None:
-        whole = forms.whole()
-        return search.reify(whole, [starts[slot] for slot in whole.variables])
+        raise LimitError("the rules are too large for the solver, even in parts. Give --support")
     literals: dict[Expr, int] = {}
 
     def literal(term: Expr) -> int:
@@ -48,7 +51,18 @@ def encode(search: Search, forms: Forms, starts: Sequence[int]) -> int:
         sides = splitting.equivalence(term)
         return -equal if sides and sides[2] else equal
 
-    return literal(forms.condition)
+    return search.all_of([literal(conjunct) for conjunct in conjuncts])
+
+
+def _forbid_directly(search: Search, atom: Diagram | None) -> bool:
+    """Require `atom` by a clause for each tuple that it lacks, if few. Those propagate best."""
+    if atom is None or math.prod(atom.sizes) - atom.count > atom.edges:
+        return False
+    starts = [search.starts[slot] for slot in atom.variables]
+    deadline.spend(4 * atom.edges)
+    for path in Diagram.everything(atom.variables, atom.sizes) - atom:
+        search.clause(-(start + position) for start, position in zip(starts, path, strict=True))
+    return True
 
 
 class Witnesses:
@@ -81,7 +95,11 @@ class Witnesses:
         sizes = self._forms.sizes
         domains = [mask_of(self._allowed.get(s, range(size))) for s, size in enumerate(sizes)]
         search = Search(sizes, domains, [], self._clock)
-        search.clause([encode(search, self._forms, search.starts)])
+        atoms, others = self._forms.atoms or {}, []
+        for conjunct in terms.conjuncts(self._forms.condition):
+            if isinstance(conjunct, int) or not _forbid_directly(search, atoms.get(conjunct)):
+                others.append(conjunct)
+        search.clause([encode(search, self._forms, search.starts, others)])
         return search
 
     @cached_property

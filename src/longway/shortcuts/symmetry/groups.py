@@ -6,6 +6,7 @@ the count is a product of orbit sizes: one search per candidate, and no enumerat
 optimum that the searches meet is a symmetry, that proves that all optima are.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,7 +18,8 @@ from longway.shortcuts.problem.clock import Clock, deep_recursion
 from longway.shortcuts.symmetry.quotient import Indices, Quotient
 
 _DEAD_ENDS = 3000
-_CELLS_IN_DEAD_ENDS = 10**9
+_CELLS_IN_DEAD_ENDS = 5 * 10**8
+_CELLS_PER_CHECK = 2**20
 Domains = NDArray[np.bool_]
 """By class, the classes that it may be sent to."""
 
@@ -60,6 +62,7 @@ class Symmetries:
         self._forbidden = ~quotient.allowed
         self._identity = np.arange(quotient.size)
         self._known = np.zeros((0, quotient.size), np.int64)
+        self._random = np.random.default_rng(0)
         self._groups: dict[bytes, Group] = {}
         self._cells = 0  # compared by the last `_narrowed`
         encoders = np.zeros(quotient.size, np.int64)
@@ -114,38 +117,44 @@ class Symmetries:
         swap[[point, image]] = image, point
         if domains[image, point] and self._is_symmetry(swap):
             found = swap
-        elif (optimum := self._optimum(domains)) is None:
-            return None
-        elif self._is_symmetry(optimum):
-            found = optimum
+        elif (searched := self._search(domains)) is not None:
+            found = searched
         else:
-            raise LimitError("some optimum is not a symmetry of the rules")
+            return None
         self._known = np.vstack([self._known, found])
         return found
 
-    def _is_symmetry(self, images: Indices) -> bool:
-        if len(np.unique(images)) < len(images):
-            return False
+    def _forbidden_after(self, images: Indices) -> NDArray[np.bool_]:
+        """By row, whether the rules forbid its image."""
         moved = self._forbidden
         for axis, span in enumerate(self._quotient.spans):
             moved = moved.take(images[span] - span.start, axis)
-        return np.array_equal(moved, self._forbidden)
+        return moved
 
-    def _optimum(self, domains: Domains) -> Indices | None:
-        """Backtracking search."""
-        if (narrowed := self._narrowed(domains)) is None:
-            self._dead_ends += 1
-            self._wasted += self._cells
-            if self._dead_ends > _DEAD_ENDS or self._wasted > _CELLS_IN_DEAD_ENDS:
-                raise LimitError("the search for symmetries is too long")
+    def _is_symmetry(self, images: Indices) -> bool:
+        one_to_one = len(np.unique(images)) == len(images)
+        return one_to_one and np.array_equal(self._forbidden_after(images), self._forbidden)
+
+    def _search(self, domains: Domains) -> Indices | None:
+        """An optimum, by backtracking. It must turn out to be a symmetry."""
+        narrowed = self._narrowed(domains)
+        if narrowed is not None and (point := _most_constrained(narrowed)) is not None:
+            images = np.flatnonzero(narrowed[point]).tolist()
+            for image in sorted(images, key=lambda image: image != point):
+                if (found := self._search(_sending(narrowed, point, image))) is not None:
+                    return found
             return None
-        if (point := _most_constrained(narrowed)) is None:
-            optimum: Indices = narrowed.argmax(axis=1)
-            return optimum
-        images = np.flatnonzero(narrowed[point]).tolist()
-        for image in sorted(images, key=lambda image: image != point):
-            if (found := self._optimum(_sending(narrowed, point, image))) is not None:
-                return found
+        if narrowed is not None:
+            candidate: Indices = narrowed.argmax(axis=1)
+            if self._is_symmetry(candidate):
+                return candidate
+            if not (self._forbidden_after(candidate) & self._quotient.required).any():
+                raise LimitError("some optimum is not a symmetry of the rules")
+            self._cells += self._forbidden.size
+        self._dead_ends += 1
+        self._wasted += self._cells
+        if self._dead_ends > _DEAD_ENDS or self._wasted > _CELLS_IN_DEAD_ENDS:
+            raise LimitError("the search for symmetries is too long")
         return None
 
     def _narrowed(self, domains: Domains) -> Domains | None:
@@ -167,11 +176,18 @@ class Symmetries:
         return domains
 
     def _conflicts(self, axis: int, decided: Domains, images: Indices) -> NDArray[np.float32]:
-        """By class at `axis` and its image: the rows, decided at the other axes, that then fail."""
+        """By class at `axis` and its image: the rows, decided at the other axes, that then fail.
+
+        Of very many rows it takes a sample. That prunes less, but never wrongly.
+        """
         required, forbidden = self._quotient.required, self._forbidden
+        rows_per_class = _CELLS_PER_CHECK / required.shape[axis] / required.shape[-1]
+        most = math.ceil(rows_per_class ** (1 / max(1, len(self._quotient.spans) - 1)))
         for other, span in enumerate(self._quotient.spans):
             if other != axis:
                 points = np.flatnonzero(decided[span])
+                if len(points) > most:
+                    points = self._random.choice(points, most, replace=False)
                 required = required.take(points, other)
                 forbidden = forbidden.take(images[span][points] - span.start, other)
         self._cells += required.size
