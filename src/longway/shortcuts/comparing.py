@@ -97,7 +97,10 @@ def compare(
         audit = audits[name][extractor] = audit_options(knowledge, variant, share, details=False)
         stopped = INTERRUPTED if audit.stopped == INTERRUPTED else None
     key = f"C is concept supervision with {supervision}. R is reconstruction."
-    undecided = (a for row in audits.values() for a in row.values() if a.shortcut_free is None)
+    results = [audit for row in audits.values() for audit in row.values()]
+    undecided = (audit for audit in results if audit.shortcut_free is None)
     doubts = (doubt for audit in undecided for doubt in audit.doubts)
     marks = (f"? is no proof, as {doubt}." for doubt in dict.fromkeys(doubts))
-    return Comparison(audits, (key, *marks, *notes))
+    stops = dict.fromkeys(audit.stopped for audit in results if audit.stopped and not audit.exact)
+    bounds = (f"Some counts are bounds: {why}." for why in stops)
+    return Comparison(audits, (key, *marks, *bounds, *notes))

@@ -21,7 +21,7 @@ from longway.tables.reader import Table
 from longway.tables.rows import read_tasks, rows_by_task, spell
 from longway.text import Readable, grid, section, wrapped
 
-_MOST_UNITS = 12
+_MOST_UNITS, _WORST_CASE_UNITS = 40, 5
 _REMEMBERS = "Stream: the learner forgets nothing that an earlier task taught."
 
 
@@ -54,16 +54,7 @@ class StreamAudit(Readable):
             for s in self.stages
         ]
         whole, plans = self.stages[-1].so_far, [stage.plan for stage in self.stages]
-        wanted = [
-            f"in task {task}: {'; '.join(map(spell, units[:_MOST_UNITS]))}"
-            + (
-                f" and {len(units) - _MOST_UNITS:,} more, which --json gives"
-                if units[_MOST_UNITS:]
-                else ""
-            )
-            for task, units in self.annotate.items()
-            if units
-        ]
+        wanted = [_in_task(stage) for stage in self.stages if stage.plan.annotate]
         if stopped := next((plan.stopped for plan in plans if plan.stopped), None):
             wanted.append(f"This plan is unfinished: {stopped}.")
         elif not wanted and all(plan.complete for plan in plans):
@@ -77,10 +68,17 @@ class StreamAudit(Readable):
             *section("In short", wrapped(whole.summary)),
             *section("Annotate one input that shows", wrapped(wanted)),
             *section("The worst case", wrapped(worst_case)),
-            *section("No proof (?)", wrapped(no_proof(doubts))),
+            *section("No proof", wrapped(no_proof(doubts))),
             *section("Assumptions", wrapped(whole.assumptions)),
         ]
         return "\n".join(lines)
+
+
+def _in_task(stage: Stage) -> str:
+    units = stage.plan.annotate
+    most = _WORST_CASE_UNITS if stage.plan.worst_case else _MOST_UNITS
+    more = f" and {len(units) - most:,} more, which --json gives" if len(units) > most else ""
+    return f"in task {stage.task}: {'; '.join(map(spell, units[:most]))}{more}"
 
 
 def audit_stream(

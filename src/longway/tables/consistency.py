@@ -1,5 +1,6 @@
 """Checking rows against the rules."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -39,12 +40,12 @@ def _within(models: Diagram, rows: Rows) -> NDArray[np.bool_]:
         diagram = models.project(seen).with_unknown(gaps, limit=20 * models.edges + 10_000)
     except LimitError:
         chunks = _chunks(rows, max(edges.shape[1] for edges in models.arrays))
-        return np.concatenate([list(_paths(models, chunk))[-1][0] > 0 for chunk in chunks])
+        return np.concatenate([deque(_paths(models, chunk), 1)[0][0] > 0 for chunk in chunks])
     return diagram.accepts(lambda slot: rows[:, slot], len(rows))
 
 
 def _chunks(rows: Rows, cells_per_row: int) -> list[Rows]:
-    return np.array_split(rows, min(len(rows), 1 + len(rows) * cells_per_row // 2**22))
+    return np.array_split(rows, 1 + max(0, min(len(rows) - 1, len(rows) * cells_per_row // 2**22)))
 
 
 def _taken(position: NDArray[np.int64], column: Rows) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """Whatever a user passes as a table, as a `Table`: a file, a data frame or rows in Python."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from longway import files
@@ -30,10 +30,10 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
     return table_of(knowledge, _plain(source), name)
 
 
-def confidence_column(knowledge: Knowledge, header: Collection[str], name: str) -> str | None:
-    """The column in which `predict` gives its confidence in `name`, if `header` has it."""
+def confidence_columns(knowledge: Knowledge, name: str) -> list[str]:
+    """What `predict` may call the column of its confidence in `name`."""
     columns = (f"{name}{joint}confidence" for joint in "_:")
-    return next((c for c in columns if c in header and c not in knowledge.declared.names), None)
+    return [column for column in columns if column not in knowledge.declared.names]
 
 
 def table_of(knowledge: Knowledge, records: Iterable[Any], name: str) -> Table:
@@ -45,7 +45,9 @@ def table_of(knowledge: Knowledge, records: Iterable[Any], name: str) -> Table:
     domains = {slot.name: slot.domain for slot in knowledge.slots}
     header = [key for key in (*domains, *RESERVED) if any(key in row for row in rows)]
     if isinstance(records[0], Mapping):  # by these, predictions are told from the truth
-        header += filter(None, (confidence_column(knowledge, records[0], key) for key in domains))
+        header += [
+            c for key in domains for c in confidence_columns(knowledge, key) if c in records[0]
+        ]
     columns: list[Sequence[str]] = [
         [_text(row.get(key), domains.get(key)) for row in rows] for key in header
     ]

@@ -11,7 +11,7 @@ from longway.knowledge.variables import Encoder, Value
 from longway.shortcuts.audits import words
 from longway.shortcuts.audits.result import Audit, ValueStatus
 from longway.shortcuts.optima.counts import Count
-from longway.shortcuts.optima.doubts import doubts_about, doubts_after
+from longway.shortcuts.optima.doubts import PARTLY_RECORDED, doubts_about, doubts_after
 from longway.shortcuts.optima.engines import optima_of, with_solver
 from longway.shortcuts.optima.factored import Factored
 from longway.shortcuts.optima.space import Space
@@ -91,6 +91,7 @@ def _investigate(problem: Problem, clock: Clock, found: _Findings, details: bool
         found.fewest = None if problem.extractor == "permuted" else Count.of(1)
         found.doubts = doubts_after(space)
         found.shortcut_free = None if found.doubts else True
+        found.most = None if PARTLY_RECORDED in found.doubts else found.fewest
     found.untaught = words.untaught_names(problem)
     if found.shortcuts:
         with clock.share(0.2):
@@ -103,10 +104,11 @@ def _investigate(problem: Problem, clock: Clock, found: _Findings, details: bool
             found.statuses = tuple(_statuses(space))
     found.fewest = found.fewest or space.count()
     worst = problem.worst_case
-    found.most = found.fewest if worst is None else optima_of(worst, clock).count()
+    found.most = found.most or (found.fewest if worst is None else optima_of(worst, clock).count())
     if found.shortcuts:
-        found.summary += words.structure_in_words(space)
-        found.doubts = doubts_about(problem)
+        with clock.share(0.5):
+            found.summary += words.structure_in_words(space)
+            found.doubts = doubts_about(problem)
 
 
 def audit_problem(

@@ -97,9 +97,9 @@ def structure_in_words(space: Space) -> list[str]:
     order = space.optima.group.order
     renamed = f" The classes may be renamed in {integers.brief(order)} ways." if order > 1 else ""
     if classes == units:
-        text = f"every optimum is a one-to-one renaming of its {units:,} joint values"
+        text = f"every optimum is a one-to-one renaming of the {units:,} joint values"
         return [f"{names}: {text} that keeps the rules."] if order > _FEW_OPTIMA else []
     return [
-        f"{names}: the labels tell only {classes:,} classes of its {units:,} joint values apart."
+        f"{names}: the labels tell only {classes:,} classes of the {units:,} joint values apart."
         + renamed
     ]

@@ -30,7 +30,7 @@ from longway.shortcuts.search.relations import Constraint, Relations, bits, mask
 from longway.shortcuts.search.residuals import Residuals
 from longway.shortcuts.search.solver import Search
 from longway.shortcuts.search.unknowns import Unknowns
-from longway.shortcuts.symmetry.renamings import output_groups, simplest_renamings
+from longway.shortcuts.symmetry import candidates
 
 _DISTINCT_ROWS = 20_000
 _EAGER_WORK = 60_000  # rows times edges, above which a table's constraints are generated lazily
@@ -39,8 +39,6 @@ _COUNTED_CELLS = 3_000_000  # above this, the component counter is not used
 _FEW_BRANCHES = 100
 _WALK_BUDGET = {False: 10_000, True: 200_000}  # by whether the support is assumed
 _CHEAP = 64  # the most shortcuts that are taken without search
-_GUESSED_VARIABLES = 200_000  # guesses times variables
-_MOST_GUESSES = 300
 AnyObligation = RowTable | Distinctness | FrontierWalk | Residuals
 
 
@@ -176,52 +174,20 @@ class Factored(Space):
         if not all(self.unknowns.domains):
             return
         known = {tuple(self.unknowns.intended or ())}
-        for found in itertools.chain(
-            itertools.islice(self._cheap(), _CHEAP), self._searched(known)
-        ):
+        hints = map(self.unknowns.assignment, self._hints)
+        certain = itertools.chain(hints, candidates.certain(self.unknowns, self.clock))
+        cheap = (found for found in certain if found != self.unknowns.identity)
+        for found in itertools.chain(itertools.islice(cheap, _CHEAP), self._searched(known)):
             if tuple(found) not in known:
                 known.add(tuple(found))
                 self.at_least = max(self.at_least, len(known))
                 yield self.unknowns.moves(found)
 
-    def _cheap(self) -> Iterator[list[int]]:
-        """Shortcuts that take no search."""
-        yield from map(self.unknowns.assignment, self._hints)
-        if self.problem.sources:
-            return
-        for outputs, rename in simplest_renamings(self.problem, self.clock):
-            self.clock.check()
-            if (found := self.unknowns.renaming(outputs, rename)) != self.unknowns.identity:
-                yield found
-        yield from self._constant()
-
-    def _constant(self) -> Iterator[list[int]]:
-        """With no label to keep and no encoder shared, every row may be read as the same one."""
-        problem, unknowns = self.problem, self.unknowns
-        knowledge, support = problem.knowledge, problem.supports[0]
-        context = {*knowledge.given_slots, *knowledge.label_slots} - support.unrecorded
-        shared = any(len(encoder.inputs) > 1 for encoder in problem.encoders)
-        if context or shared or problem.reconstruction or problem.annotated or problem.supports[1:]:
-            return
-        row = support.containing({})
-        outputs = zip(unknowns.units, unknowns.outputs, strict=True)
-        yield [row[unknowns.inputs[unit].slots[output]] for unit, output in outputs]
-
-    def _guesses(self) -> Iterator[list[int]]:
-        """Maps that merge or swap two values. The support may allow what the rules alone do not."""
-        for outputs in output_groups(self.problem):
-            encoder, output = outputs[0]
-            positions = range(len(self.problem.encoders[encoder].domains[output]))
-            for one, other in itertools.combinations(positions, 2):
-                for rename in ({other: one}, {one: other}, {one: other, other: one}):
-                    yield self.unknowns.renaming(outputs, rename)
-
     def _searched(self, known: Collection[tuple[int, ...]]) -> Iterator[list[int]]:
         """All optima that are not in `known`, and perhaps some that are."""
         search = self._search
-        if search.lazy and not self.problem.sources:  # a wrong guess teaches the solver a row
-            most = min(_MOST_GUESSES, _GUESSED_VARIABLES // len(self.unknowns.sizes))
-            for guess in itertools.islice(self._guesses(), most):
+        if search.lazy:  # a wrong guess teaches the solver a row
+            for guess in candidates.guesses(self.unknowns):
                 if tuple(guess) not in known and search.find(search.literals(guess)):
                     yield guess
         blocking = search.fresh()  # selects the clauses that block the shortcuts found so far

@@ -11,7 +11,7 @@ from longway.errors import LimitError, LongwayError
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import Value
-from longway.shortcuts.optima.doubts import doubts_about, doubts_after, doubts_at_once
+from longway.shortcuts.optima.doubts import doubts_after, doubts_at_once
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.plans import annotating
 from longway.shortcuts.plans.suggestions import Readings, Suggestion, suggest_rows
@@ -146,7 +146,7 @@ def plan(
         return Plan.not_begun(options, why_stopped(stop))
     price = pricing(problem, costs or {}, cannot_annotate)
     result, units = make_plan(problem, clock, price, budget)
-    if (data := options.get("data")) is None or not units or not task.forms.compiles_quickly:
+    if (data := options.get("data")) is None or not units or not problem.knowledge.forms.compiles:
         return result
     rows = suggest_rows(problem, units[:_MOST_LINES], open_table(task, data), readings)
     return replace(result, rows=tuple(rows))
@@ -178,7 +178,7 @@ def make_plan(
             if not choice.optimal:
                 stopped = OUT_OF_TIME
             remaining = 1 if choice.leaves_one else space.count(choice.units).value
-            doubts = doubts_after(space, choice.units) if remaining == 1 else doubts_about(problem)
+            doubts = doubts_after(space, choice.units) if remaining == 1 else []
     except STOPS as stop:
         if isinstance(stop, LimitError) and not choice.sufficient and not choice.optimal:
             raise

@@ -25,7 +25,7 @@ HALTS = (OutOfTimeError, KeyboardInterrupt)
 
 def why_stopped(stop: BaseException) -> str:
     if isinstance(stop, LimitError):
-        return str(stop)
+        return str(stop).removesuffix(".")
     return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else OUT_OF_TIME
 
 

@@ -14,7 +14,7 @@ from longway.errors import DataError, LimitError, LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.tables.consistency import sift
-from longway.tables.opening import confidence_column
+from longway.tables.opening import confidence_columns
 from longway.tables.reader import Table
 from longway.tables.rows import read_observations, read_splits, read_values
 
@@ -207,14 +207,15 @@ def _consistent(
 
 def _refuse_predictions(knowledge: Knowledge, table: Table) -> None:
     """A model's readings are no evidence of the truth: every shortcut looks clean on its own."""
-    names = [knowledge.slots[s].name for s in knowledge.concept_slots + knowledge.label_slots]
-    if all(confidence_column(knowledge, table.header, name) for name in names):
-        raise DataError(
-            f"{table.name}: these are a model's predictions, as the column "
-            f"{confidence_column(knowledge, table.header, names[0])!r} shows. The audit needs true "
-            "concepts, and would call a model with wrong ones clean. Predictions are for "
-            "`longway diagnose`. If these are true concepts, remove the confidence columns."
-        )
+    for slot in knowledge.concept_slots:
+        columns = confidence_columns(knowledge, knowledge.slots[slot].name)
+        if not (found := [column for column in columns if table.find(column) is not None]):
+            return
+    raise DataError(
+        f"{table.name}: these are a model's predictions, as the column {found[0]!r} shows. The "
+        "audit needs true concepts, and would call a model with wrong ones clean. Predictions are "
+        "for `longway diagnose`. If these are true concepts, remove the confidence columns."
+    )
 
 
 def read_data(

@@ -112,18 +112,6 @@ def renamings_of(problem: Problem, clock: Clock) -> Iterator[Renamings]:
             yield Renamings(outputs, swaps, merges)
 
 
-def simplest_renamings(
-    problem: Problem, clock: Clock
-) -> Iterator[tuple[tuple[Output, ...], dict[int, int]]]:
-    """Swaps and merges of two values. One of each concept comes first, so that examples vary."""
-    found = []
-    for renamings in renamings_of(problem, clock):
-        found.append((renamings.outputs, renamings.simplest()))
-        yield renamings.outputs, next(found[-1][1])
-    for outputs, renames in found:
-        yield from ((outputs, rename) for rename in itertools.islice(renames, _MOST_VALUES))
-
-
 Tests = Sequence[tuple[Relation, tuple[int, ...]]]
 """Relations, each with the columns that a renaming would change."""
 
