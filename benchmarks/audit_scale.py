@@ -87,7 +87,14 @@ def long_addition(folder):
         digits = np.random.default_rng(0).integers(10, size=(rows, 200))
         np.savetxt(folder / "rows.csv", digits, "%d", ",", header=",".join(names), comments="")
         costs.append(
-            show(f"{rows} rows", "tasks/addition100.toml", "--support", folder / "rows.csv")
+            show(
+                f"{rows} rows",
+                "tasks/addition100.toml",
+                "--support",
+                folder / "rows.csv",
+                "--time-limit",
+                "inf",
+            )
         )
     print(
         "the last tenfold: {:.1f} times the time, {:.1f} the memory".format(

@@ -16,6 +16,7 @@ from longway.knowledge.diagram import Diagram, Node
 
 _TURN = 20_000
 _HEAD_START = 300_000
+_FIRST_SHARE = 0.2
 
 Progress = tuple[int, int, int]
 """The work done, the levels finished and the edges made."""
@@ -32,7 +33,8 @@ def compile_condition(
     """The assignments of the variables in `sizes` that satisfy `condition`.
 
     Several orders race, and the first to finish wins. The race is measured in steps, not seconds,
-    so that a task always gets the same diagram. `steps` lowers the limit on them.
+    so that a task always gets the same diagram. With `steps`, it is only a short try: it also ends
+    once it has used more than its share of those for the levels that it has finished.
     """
     orders = ordering.candidates(condition, list(sizes), labels, blocks)
     return _race(condition, sizes, orders, steps)
@@ -53,11 +55,13 @@ def compile_renamed(condition: Expr, renames: Mapping[int, int], like: Diagram) 
 def _race(
     condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]], steps: int | None = None
 ) -> Diagram:
-    steps = min(steps or limits.COMPILE_STEPS, limits.COMPILE_STEPS)
+    limit = min(steps or limits.COMPILE_STEPS, limits.COMPILE_STEPS)
     pending = iter(orders)
     runners = [_unfold(condition, next(pending), sizes)]
     progress: list[Progress] = [(0, 0, 0)]
-    while sum(work for work, _, _ in progress) <= steps:
+    while sum(work for work, _, _ in progress) <= limit:
+        if steps and progress[0][0] > steps * (_FIRST_SHARE + progress[0][1] / len(sizes)):
+            break
         if progress[0][0] > _HEAD_START:
             runners += [_unfold(condition, order, sizes) for order in pending]
             progress += [(0, 0, 0)] * (len(runners) - len(progress))
@@ -71,7 +75,7 @@ def _race(
         deadline.spend(_TURN)
     _, level, edges = max(progress, key=lambda entry: entry[1])
     raise LimitError(
-        f"the rules are too large to compile: the limit of {steps:,} steps was "
+        f"the rules are too large to compile: the limit of {limit:,} steps was "
         f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Keep a part "
         "of the rules (one row of a grid, say) and apply it to each part of the input, or use "
         "smaller domains."

@@ -80,7 +80,11 @@ class Witnesses:
 
     def _sample(self) -> None:
         sizes, labels = self._forms.sizes, self._support.knowledge.label_slots
+        concepts = self._support.knowledge.concept_slots
         drawn = self._random.integers(sizes, size=(_SAMPLES, len(sizes)), dtype=np.int32)
+        # Vectors of one value come first: a shared encoder makes their constraints the smallest.
+        plain = np.arange(min(max(sizes[s] for s in concepts), _SAMPLES // 3))
+        drawn[: len(plain)] = plain[:, None] % sizes
         rows = self._forms.completions(drawn, set(labels))[1]
         for slot, positions in self._allowed.items():
             rows = rows[np.isin(rows[:, slot], list(positions))]
