@@ -43,6 +43,23 @@ def named(knowledge, truth, slots):
     }
 
 
+def some_task(source):
+    """Labels seldom settle a `small_task`, so half the tasks are ones where each label matters."""
+    if source.random() < 0.5:
+        return brute.small_task(source)
+    first, second = (
+        source.choice(["a + b", "(a + b) % 2", "abs(a - b)"]),
+        source.choice(["a + b", "a * b", "a"]),
+    )
+    rules = {"first": f"y == {first}", "second": f"z == {second}"}
+    return lw.Knowledge(
+        types={"t": "0..2"},
+        concepts={"a": "t", "b": source.choice(["t", "t", "0..1"])},
+        labels={"y": "0..4", "z": "0..4"},
+        rules=source.choice([rules, rules, {"both": " and ".join(rules.values())}]),
+    )
+
+
 def hidden_rows(source, knowledge, models):
     share = source.choice([0.3, 0.7, 1, 1])
     chosen = source.sample(models, max(1, round(share * len(models))))
@@ -51,10 +68,13 @@ def hidden_rows(source, knowledge, models):
     source.shuffle(truths)
     labels, concepts = knowledge.label_slots, knowledge.concept_slots
     last = labels[-1]
+    recording = source.sample(chosen, (len(chosen) + 1) // 2)
     lacking = source.choice(
         [
             *[lambda truth: ()] * 3,
             lambda truth: [last],
+            lambda truth: () if truth in recording else labels,
+            lambda truth: () if truth in recording else [last],
             lambda truth: [last] if truth[last] else (),
             lambda truth: [slot for slot in labels if source.random() < 0.15],
             lambda truth: labels if source.random() < 0.15 else (),
@@ -63,7 +83,7 @@ def hidden_rows(source, knowledge, models):
     column, rate = source.choice(concepts), source.choice([0.1, 0.5, 0.9])
     annotated = source.choice(
         [
-            lambda: (),
+            *[lambda: ()] * 3,
             lambda: concepts,
             lambda: [column],
             lambda: [slot for slot in concepts if source.random() < rate],
@@ -156,7 +176,7 @@ def has_shortcut(knowledge, rows, watched, extractor, **options):
 def check(seed):
     """Raises if a verdict is falsely clean. Returns the route taken, and the verdict."""
     source = random.Random(seed)
-    while not (models := brute.models(knowledge := brute.small_task(source))):
+    while not (models := brute.models(knowledge := some_task(source))):
         pass
     rows = hidden_rows(source, knowledge, models)
     route = source.choice(["audit", "audit", "plan", "stream", "run", "run"] * 4 + ["compare"])

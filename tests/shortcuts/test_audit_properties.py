@@ -11,12 +11,14 @@ import longway as lw
 from longway.errors import LimitError
 from longway.knowledge.compiler import forms, splitting
 from longway.shortcuts import plan_collection
-from longway.shortcuts.optima import factored, rowwise
+from longway.shortcuts.optima import factored, rowwise, symmetric
 from longway.shortcuts.search import frontier, obligations
 
 
-@pytest.fixture(params=["default", "counter", "branching", "unlisted"])
+@pytest.fixture(params=["default", "counter", "branching", "unlisted", "symmetry"])
 def engine(request, monkeypatch):
+    if request.param == "symmetry":
+        monkeypatch.setattr(symmetric, "_FEWEST_UNITS", 0)
     if request.param != "default":
         monkeypatch.setattr(factored.Factored, "diagram", None)
     if request.param == "counter":

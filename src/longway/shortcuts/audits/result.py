@@ -177,15 +177,14 @@ class Audit(Readable):
         unseen = "; ".join(spell(unit, 24) for unit in self.unseen[:10])
         if self.unseen_count > 10:
             unseen += f" and {integers.brief(self.unseen_count - 10)} more"
-        untaught = (
-            [f"No recorded label depends on {listing(self.untaught)}."] if self.untaught else []
-        )
+        findings = list(self.summary)
+        if self.untaught:
+            findings.append(f"No recorded label depends on {listing(self.untaught)}.")
+        doubts = self.doubts if self.shortcut_free is None else ()
         lines = [
             *wrapped([self.verdict]),
-            *section("In short", wrapped([*self.summary, *untaught])),
-            *section(
-                "No proof", wrapped(no_proof(self.doubts) if self.shortcut_free is None else [])
-            ),
+            *section("In short", wrapped(findings)),
+            *section("No proof", wrapped(no_proof(doubts))),
             *section("Assumptions", wrapped(self.assumptions)),
             *section("Rows left out", self.left_out_examples[:5]),
             *section("Never seen, so never taught", wrapped([unseen] if self.unseen else [])),

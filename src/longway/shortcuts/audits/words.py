@@ -96,7 +96,7 @@ def structure_in_words(space: Space) -> list[str]:
     units, classes = len(space.unknowns.first), len(space.members)
     order = space.optima.group.order
     renamed = f" The classes may be renamed in {integers.brief(order)} ways." if order > 1 else ""
-    if classes == units:
+    if space.is_group:
         text = f"every optimum is a one-to-one renaming of the {units:,} joint values"
         return [f"{names}: {text} that keeps the rules."] if order > _FEW_OPTIMA else []
     return [

@@ -89,6 +89,11 @@ class Symmetric(Factored):
     def optima(self) -> Optima | None:
         return self.holding(())
 
+    @property
+    def is_group(self) -> bool:
+        """Whether the optima are just the symmetries, as each class has one unit."""
+        return self.optima is not None and len(self.members) == len(self.unknowns.first)
+
     def holding(self, pinned: Collection[Unit]) -> Optima | None:
         """The optima that leave `pinned` unchanged, if they have this form."""
         if self.symmetries is None:

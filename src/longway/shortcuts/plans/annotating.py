@@ -209,18 +209,8 @@ def choose_within(space: Space, choice: Choice, budget: Fraction) -> None:
         choice.units = sorted(units[: int(budget / choice.cost(units[:1]))] if units else [])
         choice.optimal = True
         return
-    if (
-        isinstance(space, Symmetric)
-        and space.optima
-        and len(space.members) == len(space.unknowns.first)
-    ):
-        assert space.symmetries is not None
-        affordable = set(units)
-        classes = {p: unit for p, (unit,) in enumerate(space.members) if unit in affordable}
-        costs = {point: choice.cost([unit]) for point, unit in classes.items()}
-        for held in BaseSearch(space.symmetries, space.optima.colours, costs).within(budget):
-            choice.units = sorted(classes[point] for point in held)
-        choice.optimal = True
+    if isinstance(space, Symmetric) and space.is_group:
+        _choose_partial_base(space, choice, units, budget)
         return
     best = space.count()
     while True:
@@ -241,6 +231,18 @@ def choose_within(space: Space, choice: Choice, budget: Fraction) -> None:
             if maximal and (count := space.count(subset)) < best:
                 best = count
                 choice.units = list(subset)
+    choice.optimal = True
+
+
+def _choose_partial_base(
+    space: Symmetric, choice: Choice, units: Collection[Unit], budget: Fraction
+) -> None:
+    assert space.symmetries is not None and space.optima is not None
+    classes = {point: unit for point, (unit,) in enumerate(space.members) if unit in units}
+    costs = {point: choice.cost([unit]) for point, unit in classes.items()}
+    with deep_recursion(3 * len(costs)):
+        for held in BaseSearch(space.symmetries, space.optima.colours, costs).within(budget):
+            choice.units = sorted(classes[point] for point in held)
     choice.optimal = True
 
 

@@ -75,9 +75,8 @@ def quotient_of(problem: Problem) -> Quotient:
     shape = [len(joints) for _, joints in axes]
     if math.prod(shape) > _MOST_CELLS or spans[-1].stop > _MOST_CLASSES:
         raise LimitError("too many classes")
-    if math.prod(shape) > _CELLS_PER_ROW * (
-        support.diagram.count if support.rows is None else len(support.rows)
-    ):
+    rows = support.diagram.count if support.rows is None else len(support.rows)
+    if math.prod(shape) > _CELLS_PER_ROW * rows:
         raise LimitError("the support is sparse")
 
     allowed = required = _dense(rules, axes)
