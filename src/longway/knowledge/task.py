@@ -13,10 +13,8 @@ from longway import files
 from longway.errors import DataError, LimitError, TaskError, listing, suggest
 from longway.knowledge import deadline, limits
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_condition
 from longway.knowledge.compiler.conflicts import smallest_conflict
 from longway.knowledge.compiler.forms import Forms
-from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.compiler.terms import Expr, levels
 from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
@@ -169,11 +167,7 @@ class Knowledge:
         self, condition: Expr, slots: Iterable[int], blocks: Sequence[Sequence[int]] = ()
     ) -> Diagram:
         """The diagram of `condition` over `slots`, with each of `blocks` on adjacent levels."""
-        sizes = {slot: len(self.slots[slot].domain) for slot in slots}
-        try:
-            return compile_condition(condition, sizes, frozenset(self.label_slots), blocks)
-        except LimitError as error:
-            raise LimitError(f"{self.source}: {error}") from None
+        return self.forms.compile(condition, slots, blocks)
 
     @cached_property
     def condition(self) -> Expr:
@@ -237,8 +231,7 @@ class Knowledge:
         found = []
         for name, condition in self.conditions.items():
             with contextlib.suppress(LimitError):  # it may be small only beside the other rules
-                left = Renaming(Algebra(), {}, known)(condition)
-                if left == 0 or (left != 1 and self.compile(left, sorted(levels(left))).empty):
+                if self.forms.residual(condition, known).empty:
                     found.append(name)
         return found
 

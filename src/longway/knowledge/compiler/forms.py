@@ -1,6 +1,6 @@
 """The compiled forms of a task's rules: whole, in parts, in atoms, or one row at a time."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -36,17 +36,27 @@ class Forms:
         self._failure: str | None = None
         self._pieces: dict[Expr, Diagram | None] = {}
 
-    def _compile(self, condition: Expr, levels: Sequence[int], steps: int | None = None) -> Diagram:
+    def compile(
+        self,
+        condition: Expr,
+        levels: Iterable[int],
+        blocks: Sequence[Sequence[int]] = (),
+        steps: int | None = None,
+    ) -> Diagram:
+        """As `compile_condition`, for any condition on the task's variables."""
         sizes = {level: self.sizes[level] for level in levels}
-        return compile_condition(condition, sizes, self._labels, steps=steps)
+        try:
+            return compile_condition(condition, sizes, self._labels, blocks, steps=steps)
+        except LimitError as error:
+            raise LimitError(f"{self._source}: {error}") from None
 
     def whole(self) -> Diagram:
         """The models, over all variables. Raises `LimitError` if they do not compile."""
         if self._whole is None and self._failure is None:
             try:
-                self._whole = self._compile(self.condition, range(len(self.sizes)))
+                self._whole = self.compile(self.condition, range(len(self.sizes)))
             except LimitError as error:
-                self._failure = f"{self._source}: {error}"
+                self._failure = str(error)
         if self._whole is None:
             raise LimitError(self._failure)
         return self._whole
@@ -66,7 +76,7 @@ class Forms:
             return self.compiles
         steps = _QUICK_STEPS + _QUICK_STEPS_PER_ATOM * len(self._atom_terms)
         try:
-            self._whole = self._compile(self.condition, range(len(self.sizes)), steps)
+            self._whole = self.compile(self.condition, range(len(self.sizes)), steps=steps)
         except LimitError:
             return self.atoms is None and self.compiles
         return True
@@ -79,7 +89,7 @@ class Forms:
                 if term is self.condition:
                     self._pieces[term] = self.whole().project(scope)
                 else:
-                    self._pieces[term] = self._compile(term, scope)
+                    self._pieces[term] = self.compile(term, scope)
             except LimitError:
                 self._pieces[term] = None
         return self._pieces[term]
@@ -124,13 +134,12 @@ class Forms:
 
     # Rows, without the whole diagram
 
-    def residual(self, known: Mapping[int, int]) -> Diagram:
-        """The rules where variables have the `known` positions, over the variables left in them."""
-        condition = Renaming(Algebra(), {}, known)(self.condition)
-        try:
-            return self._compile(condition, sorted(terms.levels(condition)))
-        except LimitError as error:
-            raise LimitError(f"{self._source}: {error}") from None
+    def residual(self, condition: Expr, known: Mapping[int, int]) -> Diagram:
+        """`condition` where variables have the `known` positions, over the variables left in it."""
+        left = Renaming(Algebra(), {}, known)(condition)
+        if isinstance(left, int):
+            return Diagram((), (), [], empty=not left)
+        return self.compile(left, sorted(terms.levels(left)))
 
     def admits(self, rows: Rows) -> NDArray[np.bool_]:
         """Which rows the rules allow, for some value of each unknown cell."""
@@ -139,7 +148,7 @@ class Forms:
         if not alone.all():
             allowed[~alone] = self._holds(self.condition, rows[~alone], {})
         for index in np.flatnonzero(alone).tolist():
-            allowed[index] = not self.residual(_known(rows[index])).empty
+            allowed[index] = not self.residual(self.condition, _known(rows[index])).empty
         return allowed
 
     def _holds(
@@ -176,7 +185,7 @@ class Forms:
         filled: list[Rows] = []
         for index, row in enumerate(rows):
             known = {level: p for level, p in _known(row).items() if level not in free}
-            left = self.residual(known)
+            left = self.residual(self.condition, known)
             unused = anything.project(set(levels) - set(left.variables))
             if len(filled) + left.count * unused.count > limits.COMPILE_STEPS:
                 raise LimitError("the rows admit too many labels to list. Add label columns.")

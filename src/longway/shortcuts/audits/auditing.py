@@ -103,7 +103,7 @@ def _investigate(problem: Problem, clock: Clock, found: _Findings, details: bool
         with clock.share(0.4):
             found.statuses = tuple(_statuses(space))
     found.fewest = found.fewest or space.count()
-    worst = problem.worst_case
+    worst = problem.least_labelled
     found.most = found.most or (found.fewest if worst is None else optima_of(worst, clock).count())
     if found.shortcuts:
         with clock.share(0.5):
@@ -132,7 +132,7 @@ def audit_problem(
         least = found.fewest or Count.of(max(known, space.at_least if space else 1))
         lower = Count.product([least, factor]).value
         if space is not None:
-            loosest = space.at_most() if problem.worst_case is None else space.all_maps()
+            loosest = space.at_most() if problem.least_labelled is None else space.all_maps()
             upper = Count.product([found.most or loosest, factor]).value
     seen = space.unknowns.first if isinstance(space, Factored) else ()
     return Audit(

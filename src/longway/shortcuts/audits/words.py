@@ -39,7 +39,7 @@ def renamings_in_words(problem: Problem, clock: Clock) -> list[str]:
         elif all(_within(found, alone.get(output)) for output in found.outputs):
             continue
         names = [naming.output_names(problem, e)[o] for e, o in found.outputs]
-        name = names[0] if len(names) == 1 else _at_once(problem, found.outputs[0], names)
+        name = names[0] if len(names) == 1 else _at_once(problem, found.slots[0], names)
         for sentence in _sentences(problem, found):
             names_by_sentence.setdefault(sentence, []).append(name)
     sentences = [f"{listing(names, 8)}: {text}" for text, names in names_by_sentence.items()]
@@ -48,8 +48,7 @@ def renamings_in_words(problem: Problem, clock: Clock) -> list[str]:
     return sentences
 
 
-def _at_once(problem: Problem, output: Output, names: list[str]) -> str:
-    slot = problem.encoders[output[0]].inputs[0].slots[output[1]]
+def _at_once(problem: Problem, slot: int, names: list[str]) -> str:
     kind = problem.knowledge.slots[slot].variable.type
     return f"{kind} (everywhere at once)" if kind else f"({listing(names, 4)}, all at once)"
 
@@ -60,11 +59,10 @@ def _within(joint: Renamings, alone: Renamings | None) -> bool:
 
 
 def _sentences(problem: Problem, found: Renamings) -> Iterator[str]:
-    slots = [item.slots[o] for e, o in found.outputs for item in problem.encoders[e].inputs]
-    values = problem.knowledge.slots[slots[0]].domain.values
+    values = problem.knowledge.slots[found.slots[0]].domain.values
 
     def occurs(members: Sequence[int]) -> bool:
-        seen = (support.positions(slot) for support in problem.supports for slot in slots)
+        seen = (support.positions(slot) for support in problem.supports for slot in found.slots)
         return any(not positions.isdisjoint(members) for positions in seen)
 
     def spelt(classes: list[tuple[int, ...]]) -> str:

@@ -43,7 +43,7 @@ def doubts_at_once(problem: Problem) -> list[str]:
         return ["the search ended before its premises were checked"]
     if any(support.strays for support in problem.supports):
         doubts.append(STRAYS)
-    return doubts if problem.worst_case is None else [*doubts, PARTLY_RECORDED]
+    return doubts if problem.least_labelled is None else [*doubts, PARTLY_RECORDED]
 
 
 def doubts_after(space: Space, annotated: Collection[Unit] = ()) -> list[str]:
@@ -53,7 +53,7 @@ def doubts_after(space: Space, annotated: Collection[Unit] = ()) -> list[str]:
     unseen = (space.seen(e) < problem.joint_size(e) for e in range(len(problem.encoders)))
     if any(support.strays for support in problem.supports) and any(unseen):
         doubts.append(STRAYS)
-    if (worst := problem.worst_case) is not None:
+    if (worst := problem.least_labelled) is not None:
         pins = [tuple(zip(space.input_showing(u).slots, u.joint, strict=True)) for u in annotated]
         with contextlib.suppress(OutOfTimeError, LimitError):
             least = optima_of(replace(worst, pins=[*worst.pins, *pins]), space.clock)

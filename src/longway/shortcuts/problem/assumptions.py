@@ -54,7 +54,7 @@ def _recording(problem: Problem) -> list[str]:
     if never := list(dict.fromkeys(own[slot].name for own, blank in slots for slot in blank)):
         where = " in some task" if len(problem.supports) > 1 else ""
         found.append(f"Never recorded{where}, so not counted: the label(s) {listing(never, 6)}.")
-    if problem.worst_case is not None:
+    if problem.least_labelled is not None:
         found.append(
             "Labels: some are recorded on only some rows. The lower bound gives a combination the "
             "labels of every row that it fits, and the upper bound those that all of them record."

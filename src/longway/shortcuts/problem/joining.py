@@ -43,7 +43,7 @@ def _pooled(pool: Sequence[Support]) -> Support:
             [s.with_labels if s.observed is None else s.observed for s in pool]
         )
         observed[:, knowledge.concept_slots] = UNKNOWN
-        pooled = Support.fitting(knowledge, observed)
+        pooled = Support(knowledge, observed=distinct(observed))
     else:
         labelled = any(support.labelled for support in pool)
         rows = [s.with_labels if labelled or s.rows is None else s.rows for s in pool]
@@ -55,4 +55,4 @@ def _pooled(pool: Sequence[Support]) -> Support:
         left_out=sum(support.left_out for support in pool),
         strays=sum(support.strays for support in pool),
         doubts=tuple(dict.fromkeys(doubt for support in pool for doubt in support.doubts)),
-    )
+    ).within_limit()

@@ -46,7 +46,7 @@ def without_support(knowledge: Knowledge, rows: Rows, *, noisy: bool) -> Observe
     observed = rows.copy()
     observed[:, :concepts] = UNKNOWN
     doubt = "the labels do not say which combinations of concepts the data has"
-    return Observed(replace(Support.fitting(knowledge, observed), doubts=(doubt,)), rows)
+    return Observed(Support(knowledge, observed=distinct(observed), doubts=(doubt,)), rows)
 
 
 def _all_implied(knowledge: Knowledge, rows: Rows) -> Rows | None:

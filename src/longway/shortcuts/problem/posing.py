@@ -91,7 +91,7 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
     else:
         support, vectors = observing.with_support(support, training)
     left_out, examples = support.left_out + left_out, support.left_out_examples + examples
-    support = replace(support, left_out=left_out, left_out_examples=examples)
+    support = replace(support, left_out=left_out, left_out_examples=examples).within_limit()
     return with_annotations_of(replace(problem, supports=[support]), training, vectors)
 
 

@@ -105,7 +105,7 @@ class Problem:
         return found
 
     @property
-    def worst_case(self) -> "Problem | None":
+    def least_labelled(self) -> "Problem | None":
         """The problem with only the labels that are surely recorded, if it differs."""
         if all(support.least is None for support in self.supports):
             return None

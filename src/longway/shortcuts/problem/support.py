@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,17 +83,18 @@ class Support:
         labelled = bool((rows[:, knowledge.label_slots] != UNKNOWN).any())
         return cls(knowledge, distinct(rows), labelled)
 
-    @classmethod
-    def fitting(cls, knowledge: Knowledge, observed: Rows) -> Support:
-        """The vectors that fit some row of `observed`, or a superset if those are too irregular."""
-        support = cls(knowledge, observed=distinct(observed))
-        if not knowledge.forms.compiles_quickly:
-            return replace(support, relaxed=True)
-        try:
-            _ = support.diagram
-        except LimitError:
-            return replace(support, relaxed=True)
-        return support
+    def within_limit(self) -> Support:
+        """The support, or its `relaxed` form if the vectors that fit `observed` are too irregular.
+
+        This builds `diagram`, which `replace` would discard, so it comes last.
+        """
+        if self.observed is None:
+            return self
+        if self.knowledge.forms.compiles_quickly:
+            with contextlib.suppress(LimitError):
+                _ = self.diagram
+                return self
+        return replace(self, relaxed=True)
 
     @property
     def assumed(self) -> bool:

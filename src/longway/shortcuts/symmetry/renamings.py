@@ -24,6 +24,8 @@ class Renamings:
     """Changes to all of `outputs` at once that keep every recorded label and every annotation."""
 
     outputs: tuple[Output, ...]
+    slots: Sequence[int]
+    """The concepts that those predict."""
     swaps: tuple[tuple[int, ...], ...]
     """Sets of positions that may be permuted."""
     merges: tuple[tuple[int, ...], ...]
@@ -90,8 +92,9 @@ def renamings_of(problem: Problem, clock: Clock) -> Iterator[Renamings]:
     for support in problem.supports:
         if (diagrams := taught_rules(support)) is None:
             return
+        several = len(diagrams) > 1  # equal ones then share their tests
         for number, diagram in zip(numbers, diagrams, strict=False):
-            relation = relations.intern(diagram) if diagrams[1:] else Relation(diagram, relations)
+            relation = relations.intern(diagram) if several else Relation(diagram, relations)
             for column, slot in enumerate(diagram.variables):
                 columns_of.setdefault(slot, []).append((number, relation, column))
     for outputs in output_groups(problem):
@@ -109,7 +112,7 @@ def renamings_of(problem: Problem, clock: Clock) -> Iterator[Renamings]:
         swaps = _swappable(alike, tests, clock)
         merges = () if problem.reconstruction else tuple(tuple(c) for c in alike if len(c) > 1)
         if swaps:
-            yield Renamings(outputs, swaps, merges)
+            yield Renamings(outputs, slots, swaps, merges)
 
 
 Tests = Sequence[tuple[Relation, tuple[int, ...]]]

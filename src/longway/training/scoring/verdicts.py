@@ -91,7 +91,7 @@ def verdict_of(problem: Problem, method: Method) -> Verdict:
     )
     if audit.shortcut_free is None:
         verdict.status, verdict.doubts = "undecided", list(audit.doubts)
-    if method.skips_rules and any(s.gaps for s in (problem.worst_case or problem).supports):
+    if method.skips_rules and any(s.gaps for s in (problem.least_labelled or problem).supports):
         return verdict.doubted("ltn skips a rule in every row that lacks one of its labels")
     return verdict
 
