@@ -17,6 +17,8 @@ from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.posing import pose as pose
 from longway.shortcuts.problem.problem import Problem as Problem
 from longway.shortcuts.problem.support import Support as Support
+from longway.shortcuts.readings.naming import better_names as better_names
+from longway.shortcuts.readings.tallies import taught_outputs as taught_outputs
 from longway.shortcuts.streams import StreamAudit, audit_stream
 
 __all__ = [

@@ -32,12 +32,17 @@ def consistent(knowledge: Knowledge, rows: Rows) -> NDArray[np.bool_]:
     return allowed
 
 
-def _within(models: Diagram, rows: Rows) -> NDArray[np.bool_]:
+def acceptor(models: Diagram, rows: Rows) -> Diagram:
+    """`models`, for rows that are unknown where `rows` are: some value of such a cell must fit."""
     unknown = rows[:, models.variables] == UNKNOWN
     seen = np.array(models.variables, int)[~unknown.all(axis=0)].tolist()
     gaps = set(np.array(models.variables, int)[unknown.any(axis=0)].tolist()).intersection(seen)
+    return models.project(seen).with_unknown(gaps, limit=20 * models.edges + 10_000)
+
+
+def _within(models: Diagram, rows: Rows) -> NDArray[np.bool_]:
     try:
-        diagram = models.project(seen).with_unknown(gaps, limit=20 * models.edges + 10_000)
+        diagram = acceptor(models, rows)
     except LimitError:
         chunks = _chunks(rows, max(edges.shape[1] for edges in models.arrays))
         return np.concatenate([deque(_paths(models, chunk), 1)[0][0] > 0 for chunk in chunks])

@@ -12,6 +12,7 @@ from longway.knowledge.extractors import Architecture, encoders_of
 from longway.knowledge.variables import Encoder
 from longway.nn.encoders.augmentation import augment
 from longway.nn.encoders.networks import Shape, default_encoder
+from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import logit_width, split_log_probabilities, split_logits
 
@@ -70,6 +71,8 @@ class Perception(nn.Module):
         self.widths = [[logit_width(d) for d in encoder.domains] for encoder in self.encoders]
         self.shapes = [self._shape(feeds, shapes) if shapes else None for feeds in self.feeds]
         self.networks = nn.ModuleList(self._networks(encoders))
+        self.renamings = nn.ModuleList(Renaming(encoder.domains) for encoder in self.encoders)
+        """What teaching has made of each network's outputs. At first they are left as they are."""
         slots = [slot for e in self.encoders for item in e.inputs for slot in item.slots]
         widths = [logit_width(knowledge.slots[slot].domain) for slot in slots]
         owners = torch.tensor(slots).repeat_interleave(torch.tensor(widths))
@@ -137,6 +140,11 @@ class Perception(nn.Module):
 
     def encode(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder."""
+        renamed: Tensor = self.renamings[index](self.tell_apart(index, inputs))
+        return renamed
+
+    def tell_apart(self, index: int, inputs: Tensor) -> Tensor:
+        """The outputs of one encoder's network, before they are renamed."""
         outputs = self.networks[index](
             augment(inputs) if self.augmented and self.training else inputs
         )

@@ -217,6 +217,12 @@ def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) ->
     return found
 
 
+def join_logits(domains: Sequence[Domain], log_probs: Sequence[Tensor]) -> Tensor:
+    """From each concept's `(rows, n_values)` to logits side by side."""
+    pairs = zip(domains, log_probs, strict=True)
+    return torch.cat([_logits(d, own).reshape(len(own), logit_width(d)) for d, own in pairs], 1)
+
+
 def _batch_shape(knowledge: Knowledge, logits: Tensors) -> tuple[int, ...]:
     """The batch shape that all of `logits` share."""
     if not isinstance(logits, Mapping):

@@ -57,6 +57,16 @@ def taught_rules(support: Support) -> list[Diagram] | None:
     return taught
 
 
+def slots_read(diagram: Diagram) -> set[int]:
+    """The slots whose value can decide whether the diagram accepts a row."""
+    levels = zip(diagram.variables, diagram.sizes, diagram.layers, strict=True)
+    return {
+        slot
+        for slot, size, layer in levels
+        if any(len(node) < size or len(set(node.values())) > 1 for node in layer)
+    }
+
+
 def untaught_slots(problem: Problem) -> list[int]:
     """The concepts that no recorded label depends on, and no constraint."""
     read: set[int] = set()
@@ -64,11 +74,7 @@ def untaught_slots(problem: Problem) -> list[int]:
         if (diagrams := taught_rules(support)) is None:
             read |= terms.levels(support.knowledge.condition)
         for diagram in diagrams or ():
-            for slot, size, layer in zip(
-                diagram.variables, diagram.sizes, diagram.layers, strict=True
-            ):
-                if any(len(node) < size or len(set(node.values())) > 1 for node in layer):
-                    read.add(slot)
+            read |= slots_read(diagram)
     return [slot for slot in problem.knowledge.concept_slots if slot not in read]
 
 

@@ -62,9 +62,9 @@ def training_rate(settings: Settings, rows: int) -> Rate:
     return rate
 
 
-def trial_rate(steps: int) -> Rate:
-    """Constant, and then down to 0 over the last fifth of a trial."""
-    return lambda peak, step: peak * min(1, 5 * (1 - step / steps))
+def trial_rate(steps: int, factor: float = 1.0) -> Rate:
+    """Constant, and then down to 0 over the last fifth of a trial, or of each of its legs."""
+    return lambda peak, step: factor * peak * min(1, 5 * (1 - max(0, step) % steps / steps))
 
 
 def check_device(device: str) -> None:

@@ -15,9 +15,11 @@ from longway.nn import LogicTensorNetwork, LossPart, Step
 from longway.nn.model import set_training
 from longway.nn.reasoning.codec import Batch, on_device
 from longway.progress import Progress, silent
+from longway.settings import Settings
 from longway.training.fitting import schedule
+from longway.training.fitting.guidance.separation import Separation
 from longway.training.fitting.guidance.terms import Guidance
-from longway.training.fitting.guidance.trials import Restarts, Trial
+from longway.training.fitting.guidance.trials import Restarts, Trial, worth_a_leg
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import ScheduledOptimizer
 from longway.training.fitting.preparing import Lesson
@@ -82,13 +84,18 @@ class Trainer:
         if guided is None:
             guided = guided_before or (self._train.annotated and self.model.predictor.uses_rules)
         self._guidance = Guidance(self.model, lesson, settings) if guided else None
+        self._separation = None
+        if guided and not self._train.annotated and lesson.support is None and lesson.task is None:
+            self._separation = Separation(self.model, self._train)
         self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
 
     def step(self, batch: Batch, optimizer: ScheduledOptimizer, number: int) -> Step:
         """One step of any training: plain or guided, of one task or of a stream."""
         step = Step(self.model, on_device(batch, self.settings.device))
         parts: list[LossPart] = [self._strategy, self._mitigations, *self.learner.own_parts]
-        if self._guidance is not None:
+        if self._separation is not None:
+            parts.append(self._separation)
+        elif self._guidance is not None:
             # A trial warms up on the guidance alone.
             parts = [self._guidance] if self._guidance.warming_up else [*parts, self._guidance]
 
@@ -100,7 +107,8 @@ class Trainer:
         step.run()
 
         # The strategy adds `label` and `concept`, and COOL also `drift` and `replay`. The guidance
-        # adds `annotations`, and in a trial also `frequencies` and `support`.
+        # adds `annotations`, and in a trial also `frequencies` and `support`. With no annotation
+        # and no support, a trial adds `spread`, `looks` and `company` instead.
         for part in parts:
             step.add_terms(part.terms(step))
 
@@ -113,7 +121,10 @@ class Trainer:
         """Train to the end, pausing after each round. `state_dict` may then be saved."""
         if self._guidance is not None and not self.history:
             while not self._restarts.settled:
-                self._trial(self._guidance)
+                if self._separation is not None:
+                    self._separating_trial(self._separation)
+                else:
+                    self._trial(self._guidance)
                 yield
             self._restarts.keep_best()
         while len(self.history) < self.settings.epochs_for(len(self._train)):
@@ -125,11 +136,35 @@ class Trainer:
         number, steps = self._restarts.begin(), self.settings.trial_steps
         optimizer = self.learner.optimizers.new(self._trained, schedule.trial_rate(steps))
         with schedule.seeded(self.settings, _TRIAL, number) as guidance.random:
-            epochs = (self._batches(guidance.random) for _ in itertools.count())
-            batches = guidance.trial(number, itertools.chain.from_iterable(epochs))
+            batches = guidance.trial(number, self._endless(self.settings, guidance.random))
             numbered = enumerate(batches, -guidance.warm_up_steps)
             self._descend(f"guided trial {number + 1}", numbered, steps, optimizer)
             self._restarts.end(*guidance.examine())
+
+    def _separating_trial(self, separation: Separation) -> None:
+        """It goes on for another leg of `trial_steps` while that helps."""
+        number, steps = self._restarts.begin(), self.settings.trial_steps
+        size = separation.batch_size(self.settings.batch_size)
+        settings = self.settings.model_copy(update={"batch_size": size})
+        legs: list[Trial] = []
+        with schedule.seeded(settings, _TRIAL, number) as random, separation.trial(number):
+            batches = self._endless(settings, random)
+            rate = schedule.trial_rate(steps, separation.weights.rate)
+            while True:
+                optimizer = self.learner.optimizers.new(self._trained, rate)
+                numbered = enumerate(itertools.islice(batches, steps), len(legs) * steps)
+                stage = f"guided trial {number + 1}"
+                self._descend(stage, numbered, (len(legs) + 1) * steps, optimizer)
+                renamed = separation.rename()
+                trial, concepts = separation.examine()
+                legs.append(trial)
+                if not worth_a_leg(legs, renamed):
+                    break
+        self._restarts.end(trial, concepts)
+
+    def _endless(self, settings: Settings, random: np.random.Generator) -> Iterator[Batch]:
+        while True:
+            yield from map(self._train.batch, schedule.epoch_rows(self._train, settings, random))
 
     def _epoch(self) -> None:
         settings, epoch = self.settings, len(self.history)
@@ -228,6 +263,8 @@ class Trainer:
         self, state: State, trials: list[Trial], history: list[dict[str, float]], place: object
     ) -> None:
         self.trials[:], self.history[:] = trials, history
+        if any(trial.unused is None for trial in trials):  # begun by a release without separation
+            self._separation = None
         load_weights(self._trained, part_of(state, "objective"), place)
         self._restarts.load_state_dict(state)
         self.learner.strategy.tensors |= part_of(state, "strategy")

@@ -43,7 +43,8 @@ class Expectations:
             if (circuit(potentials) > -math.inf).float().mean() >= _EXPLAINED:
                 self.within_support = circuit
         posteriors = _log_posteriors(self.within_support or self.reasoner.models, potentials)
-        self._frequencies = self._by_output(posteriors.exp().mean(0))
+        self.frequencies = self._by_output(posteriors.exp().mean(0))
+        """For each output of each encoder, the expected share of each value."""
 
     def potentials(self, logits: codec.Tensors, batch: codec.Tensors) -> Tensor:
         """What a circuit takes: the concepts' log-probabilities, and the labels of `batch`."""
@@ -81,7 +82,7 @@ class Expectations:
         terms = []
         for index, output in enumerate(outputs):
             predicted = self._model.perception.log_probabilities(index, output)
-            for log_probs, expected in zip(predicted, self._frequencies[index], strict=True):
+            for log_probs, expected in zip(predicted, self.frequencies[index], strict=True):
                 log_mean = batch_mean(log_probs)
                 terms.append(divergence(log_mean, expected.log()))
                 if covering:

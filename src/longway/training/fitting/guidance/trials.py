@@ -15,6 +15,7 @@ from longway.settings import Settings
 from longway.training.fitting.states import State, nested, part_of
 
 _LEAST_TRIALS = 3
+_MOST_LEGS = 4
 _SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
 
 
@@ -28,6 +29,8 @@ class Trial(BaseModel):
     """The share of annotated inputs that it predicts as annotated."""
     neighbours: float | None
     """The same for the inputs that look most like them."""
+    unused: int | None = None
+    """In a trial that only tells inputs apart, how many values it hardly ever predicts."""
 
     @property
     def agreement(self) -> float:
@@ -70,6 +73,10 @@ _RECIPES = (
 def recipe_for(number: int) -> Recipe:
     recipe = _RECIPES[number % len(_RECIPES)]
     return recipe if number < _LEAST_TRIALS else replace(recipe, omit=number - _LEAST_TRIALS)
+
+
+def worth_a_leg(legs: list[Trial], renamed: bool) -> bool:
+    return len(legs) < _MOST_LEGS
 
 
 class Restarts:

@@ -1,0 +1,73 @@
+"""Reconstruction with a linear decoder, which is solved for and not learnt."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longway.nn.encoders.networks import is_image
+
+_MEMORY = 0.9
+_RIDGE = 1e-4
+_SIDE, _MOST_FEATURES = 16, 1024
+
+
+class Prototypes:
+    """Predicts a vector as the sum of one prototype for each of some predicted values.
+
+    The prototypes are the least-squares fit to recent batches. With one group of values they are
+    the running means of k-means. Two kinds of input that share a value lie far from its prototype.
+    """
+
+    def __init__(self) -> None:
+        self._moments: tuple[Tensor, Tensor] | None = None
+
+    def unexplained(self, groups: Sequence[Tensor], targets: Tensor) -> Tensor:
+        """The expected squared error, as a share of the targets' variance. It updates the fit.
+
+        Args:
+            groups: independent distributions, each `(inputs, values)`.
+            targets: `(inputs, features)`.
+        """
+        chances = torch.cat(list(groups), 1)
+        targets = (targets - targets.mean(0)).to(chances)
+        prototypes = self._fit([group.detach() for group in groups], targets)
+        errors = (targets - chances @ prototypes).square().sum(1)
+        own_prototypes = prototypes.split([group.shape[1] for group in groups])
+        for group, own in zip(groups, own_prototypes, strict=True):
+            errors = errors + group @ own.square().sum(1) - (group @ own).square().sum(1)
+        return errors.mean() / targets.square().sum(1).mean().clamp(min=1e-12)
+
+    def _fit(self, groups: list[Tensor], targets: Tensor) -> Tensor:
+        chances = torch.cat(groups, 1)
+        # Two values of one group never hold at once.
+        within = torch.block_diag(*(torch.diag(group.sum(0)) - group.T @ group for group in groups))
+        square = (chances.T @ chances + within) / len(chances)
+        cross = chances.T @ targets / len(chances)
+        if self._moments is not None:
+            square = square.lerp(self._moments[0], _MEMORY)
+            cross = cross.lerp(self._moments[1], _MEMORY)
+        self._moments = square, cross
+        solved: Tensor = torch.linalg.solve(square + _RIDGE * torch.eye(len(square)).to(square), cross)
+        return solved
+
+
+def appearance(inputs: Tensor) -> Tensor:
+    """A short vector for each input of a batch, near to those of the inputs that look like it.
+
+    An image is divided by its median colour, which takes out the light and the paper. What is left
+    gives a coarse map of where the ink is, and the ink's hue. Features are standardised.
+    """
+    inputs = inputs.float()
+    if not is_image(tuple(inputs.shape[1:])):
+        flat = inputs.flatten(1)
+        flat = flat[:, :: 1 + flat.shape[1] // _MOST_FEATURES]
+        return (flat - flat.mean(0)) / flat.std(0).clamp(min=1e-12)
+    stride = max(1, round((inputs.shape[2] * inputs.shape[3]) ** 0.5 / _SIDE))
+    pixels = functional.avg_pool2d(inputs, min(stride, *inputs.shape[2:])).flatten(2)
+    pixels = pixels - pixels.amin((1, 2), keepdim=True).clamp(max=0) + 0.1
+    contrast = pixels / pixels.median(2, keepdim=True).values - 1
+    ink = contrast.norm(dim=1)
+    hue = ((contrast - contrast.mean(1, keepdim=True)) * ink[:, None] ** 2).sum(2)
+    return torch.cat([functional.normalize(ink), 0.5 * functional.normalize(hue, eps=1e-3)], 1)

@@ -1,0 +1,178 @@
+"""Guidance with no annotation and no support: learn to tell inputs apart, and name them later.
+
+Labels alone are content with a model that merges values, and no answer can split those again. So a
+trial also asks that all values be used, and that the inputs which share a value look alike and
+keep the same company. None of this needs any concept truth.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longway.data.examples import Examples
+from longway.nn import LossPart, Model, Step
+from longway.nn.encoders.perception import per_input
+from longway.nn.encoders.renaming import joint_probabilities
+from longway.nn.reasoning import codec
+from longway.shortcuts import taught_outputs
+from longway.training.fitting.guidance import examining
+from longway.training.fitting.guidance.expectations import Expectations
+from longway.training.fitting.guidance.permuting import permute_values
+from longway.training.fitting.guidance.prototypes import Prototypes, appearance
+from longway.training.fitting.guidance.trials import Trial
+from longway.training.scoring.surveys import survey
+
+_JOINT_VALUES = 100
+"""More than a batch has inputs cannot be spread evenly, and so each concept is taken by itself."""
+_INPUTS_PER_BATCH, _LEAST_ROWS = 128, 16
+_PROBE_ROWS = 1000
+_MOST_COMPANY = 512
+_IN_USE = 0.15
+"""A value is in use if it is predicted at least this often, as a share of how often it is expected."""
+_TEMPER = 0.5
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What varies between trials, so that no one assumption sinks them all."""
+
+    spread: float
+    looks: float
+    company: float
+    rate: float
+    """A factor on the learning rate."""
+
+
+_RECIPES = (
+    Weights(spread=3, looks=4, company=2, rate=0.5),
+)
+
+
+class Separation(LossPart):
+    """Adds the terms `spread`, `looks` and `company`, during a `trial`."""
+
+    def __init__(self, model: Model, train: Examples) -> None:
+        self._model = model
+        self._probe = train.spread(_PROBE_ROWS)
+        self._expectations = Expectations(model, train, None)
+        encoders = model.perception.encoders
+        taught = taught_outputs(train.knowledge, encoders, train.values)
+        self._groups: dict[int, list[list[int]]] = {}
+        """By encoder: its taught outputs, in the groups whose joint values are told apart."""
+        for index, encoder in enumerate(encoders):
+            outputs = sorted(output for own, output in taught if own == index)
+            if math.prod(len(encoder.domains[output]) for output in outputs) > _JOINT_VALUES:
+                self._groups[index] = [[output] for output in outputs]
+            elif outputs:
+                self._groups[index] = [outputs]
+        self.weights = _RECIPES[0]
+        self._prototypes: dict[tuple[str, int], Prototypes] = {}
+        self._active = False
+
+    def batch_size(self, most: int) -> int:
+        """Rows with many inputs come in smaller batches."""
+        inputs = max(len(encoder.inputs) for encoder in self._model.perception.encoders)
+        return min(most, max(_LEAST_ROWS, _INPUTS_PER_BATCH // inputs))
+
+    @contextmanager
+    def trial(self, number: int) -> Iterator[None]:
+        """Augmentation is off in a trial, since it would blur what inputs look like."""
+        perception = self._model.perception
+        augmented, perception.augmented = perception.augmented, False
+        self.weights, self._active = _RECIPES[number % len(_RECIPES)], True
+        self._prototypes = {}
+        try:
+            yield
+        finally:
+            perception.augmented, self._active = augmented, False
+
+    def rename(self) -> bool:
+        """Permute values where that fits the labels better. Returns whether any moved."""
+        if moved := permute_values(self._model.perception, self._probe):
+            self._prototypes = {}
+        return moved
+
+    def terms(self, step: Step) -> dict[str, Tensor]:
+        if not self._active or not self._groups:
+            return {}
+        chances = {index: self._chances(index, step.outputs[index]) for index in self._groups}
+        found: dict[str, list[Tensor]] = {"spread": [], "looks": [], "company": []}
+        for index, groups in chances.items():
+            found["spread"].append(self._spread(index, [group.mean(0) for group in groups]))
+            targets = {"company": self._company(step, index, chances)}
+            if step.inputs[index].is_floating_point():
+                targets["looks"] = appearance(step.inputs[index])
+            for name, target in targets.items():
+                if target is not None:
+                    prototypes = self._prototypes.setdefault((name, index), Prototypes())
+                    found[name].append(prototypes.unexplained(groups, target) * len(groups))
+        return {
+            name: getattr(self.weights, name) * torch.stack(terms).sum()
+            for name, terms in found.items()
+            if terms
+        }
+
+    def _chances(self, index: int, outputs: Tensor) -> list[Tensor]:
+        """For each group of one encoder, `(inputs, joint values)`."""
+        log_probs = self._model.perception.log_probabilities(index, outputs)
+        return [joint_probabilities([log_probs[o] for o in group]) for group in self._groups[index]]
+
+    def _expected(self, index: int) -> list[Tensor]:
+        """For each group, how often each joint value should be predicted."""
+        alone = self._expectations.frequencies[index]
+        joint = (reduce(torch.kron, [alone[o] for o in group]) for group in self._groups[index])
+        return [functional.normalize(shares**_TEMPER, p=1, dim=0) for shares in joint]
+
+    def _spread(self, index: int, shares: Sequence[Tensor]) -> Tensor:
+        """KL(the shares of the joint values ‖ the expected ones), summed over the groups."""
+        pairs = zip(shares, self._expected(index), strict=True)
+        return torch.stack([p @ ((p + 1e-12) / q).log() for p, q in pairs]).sum()
+
+    def _company(self, step: Step, index: int, chances: dict[int, list[Tensor]]) -> Tensor | None:
+        """For each input of an encoder: its row's labels, and the values of the other inputs.
+
+        Where only some combinations occur, this tells values apart that look alike.
+        """
+        knowledge, encoders = step.model.knowledge, step.model.perception.encoders
+        if len(knowledge.declared.inputs) < 2:
+            return None
+        inputs = {
+            own: per_input(encoders[own], torch.cat(groups, 1).detach())
+            for own, groups in chances.items()
+        }
+        like = inputs[index][0]
+        labels, mask = codec.observed(knowledge, step.batch, knowledge.labels)
+        shared = [sum(own[1:], own[0]) for other, own in inputs.items() if other != index]
+        for name, values in labels.items():
+            variable = knowledge.labels[name]
+            positions = codec.positions(variable, values, (len(like),), like, mask.get(name))
+            if len(variable.domain) * len(variable.slots) <= _MOST_COMPANY:
+                shared.append(codec.indicator(variable, positions, like).exp())
+        everyone = sum(inputs[index][1:], like)
+        return torch.cat([torch.cat([everyone - own, *shared], 1) for own in inputs[index]])
+
+    def examine(self) -> tuple[Trial, Tensor]:
+        """How well the model does as it stands, and the joint values that it predicts."""
+        trial, _ = examining.examine(self._model, self._probe, self._expectations, {})
+        values = torch.from_numpy(survey(self._model.perception, self._probe).values).long()
+        spread, unused, predicted = 0.0, 0, []
+        for index, groups in self._groups.items():
+            encoder = self._model.perception.encoders[index]
+            cells = torch.cat([values[:, item.slots] for item in encoder.inputs])
+            shares = []
+            for group, expected in zip(groups, self._expected(index), strict=True):
+                joint = torch.zeros(len(cells), dtype=torch.long)
+                for output in group:
+                    joint = joint * len(encoder.domains[output]) + cells[:, output]
+                shares.append((joint.bincount(minlength=len(expected)) / len(joint)).to(expected))
+                unused += int((shares[-1] < _IN_USE * expected).sum())
+                predicted.append(joint)
+            spread += float(self._spread(index, shares))
+        trial = trial.model_copy(update={"frequency_loss": spread, "unused": unused})
+        return trial, torch.stack(predicted) if predicted else values

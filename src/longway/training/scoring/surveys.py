@@ -1,0 +1,51 @@
+"""What a model's networks tell apart in some rows, before any renaming."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from longway.data.examples import Examples
+from longway.knowledge.diagram import Rows
+from longway.nn import Perception
+from longway.nn.encoders.perception import per_input
+from longway.nn.model import evaluating
+from longway.nn.reasoning.codec import on_device
+
+_INPUTS_PER_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Arrays are `(rows, slots)`. Labels and givens are as they were observed."""
+
+    values: Rows
+    """Each concept slot holds the position that its network gives it."""
+    named: Rows
+    """The same, as the model names them."""
+    sureness: NDArray[np.float32]
+    """The network's own probability for each of `values`."""
+
+
+def survey(perception: Perception, rows: Examples) -> Survey:
+    found = Survey(rows.values.copy(), rows.values.copy(), np.ones(rows.values.shape, np.float32))
+    size = 1 + _INPUTS_PER_BATCH // len(rows.inputs)
+    for start, batch in zip(range(0, len(rows), size), rows.batches(size), strict=True):
+        stacks = perception.gather(on_device(batch, perception.order.device))
+        own = slice(start, start + size)
+        for index, (encoder, inputs) in enumerate(zip(perception.encoders, stacks, strict=True)):
+            with evaluating(perception), torch.no_grad():
+                outputs = perception.tell_apart(index, inputs)
+                raw = [p.max(1) for p in perception.log_probabilities(index, outputs)]
+                renamed = perception.log_probabilities(index, perception.renamings[index](outputs))
+            columns = (
+                (found.values, [best.indices for best in raw]),
+                (found.named, [log_probs.argmax(1) for log_probs in renamed]),
+                (found.sureness, [best.values.exp() for best in raw]),
+            )
+            for array, by_output in columns:
+                by_input = per_input(encoder, torch.stack(by_output, 1).cpu())
+                for item, cells in zip(encoder.inputs, by_input, strict=True):
+                    array[own, item.slots] = cells.numpy()
+    return found
