@@ -123,7 +123,10 @@ def set_cards(folder, seed):
     columns = {"n": "number", "c": "colour", "f": "shading", "s": "shape"}
     values = [sorted({card[column] for card in cards}) for column in columns.values()]
     codes = np.array(
-        [[v.index(card[c]) for v, c in zip(values, columns.values(), strict=True)] for card in cards]
+        [
+            [v.index(card[c]) for v, c in zip(values, columns.values(), strict=True)]
+            for card in cards
+        ]
     )
     photos = random.permutation(sorted({card["photo"] for card in cards}))
     held_out = np.isin([card["photo"] for card in cards], photos[: len(photos) // 5])

@@ -1,7 +1,8 @@
 """Neuro-symbolic models whose concepts mean what they should.
 
-State the rules once as `Knowledge`. Then `audit` them for reasoning shortcuts, `plan` the cheapest
-fix, and `train` with exact reasoning. Whatever needs torch is imported on first use.
+State the rules once as `Knowledge`, `train` with exact reasoning, and settle what the concepts mean
+with `Run.ask` and `Run.answer`. `audit` counts reasoning shortcuts, `plan` finds the cheapest fix,
+and `diagnose` examines a model from elsewhere. Whatever needs torch is imported on first use.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from longway import metrics, shortcuts
 from longway.errors import LongwayError
 from longway.knowledge import Knowledge
-from longway.shortcuts import audit, plan
+from longway.shortcuts import audit, diagnose, plan
 
 if TYPE_CHECKING:
-    from longway import continual, data, nn, report, training
+    from longway import continual, data, nn, report, teaching, training
     from longway.training import Run, train
 
 __version__: str
@@ -26,11 +27,13 @@ __all__ = [
     "audit",
     "continual",
     "data",
+    "diagnose",
     "metrics",
     "nn",
     "plan",
     "report",
     "shortcuts",
+    "teaching",
     "train",
     "training",
 ]

@@ -10,19 +10,25 @@ from longway.errors import DataError
 __all__ = [
     "accuracy",
     "backward_transfer",
+    "brier",
     "collapse",
     "confusion",
     "ece",
     "final_accuracy",
     "forgetting",
     "forward_transfer",
+    "log_loss",
     "macro_f1",
     "weighted_f1",
 ]
 
 
+def _plain(values: Any) -> Any:
+    return values.tolist() if hasattr(values, "detach") else values
+
+
 def _pair(first: Any, second: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    one, other = (np.asarray(x.tolist() if hasattr(x, "detach") else x) for x in (first, second))
+    one, other = np.asarray(_plain(first)), np.asarray(_plain(second))
     if one.shape != other.shape:
         raise DataError(f"the two arguments differ in shape: {one.shape} and {other.shape}.")
     if not one.size:
@@ -96,12 +102,43 @@ def ece(confidence: Any, correct: Any, *, bins: int = 10) -> float:
     return float(np.abs(np.bincount(index, weights=correct - confidence)).sum() / len(index))
 
 
+def _of_truth(true: Any, probabilities: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """`probabilities` as a row for each example, and each one's probability of its true value."""
+    table = np.asarray(_plain(probabilities), float)
+    true, _ = _pair(true, table.sum(axis=-1))
+    table = table.reshape(len(true), -1)
+    if true.dtype.kind not in "biu" or not np.all((true >= 0) & (true < table.shape[1])):
+        raise DataError(f"the true values must be positions in 0..{table.shape[1] - 1}.")
+    if not np.all((table >= 0) & (table <= 1)):
+        raise DataError("probabilities must lie in 0..1.")
+    return table, table[np.arange(len(true)), true.astype(int)]
+
+
+def log_loss(true: Any, probabilities: Any) -> float:
+    """The mean of -ln p(true), with p at least 1e-12. `true` are positions along the last axis.
+
+    >>> round(log_loss([0, 1], [[0.5, 0.5], [0.0, 1.0]]), 3)
+    0.347
+    """
+    return float(-np.log(_of_truth(true, probabilities)[1].clip(min=1e-12)).mean()) + 0.0
+
+
+def brier(true: Any, probabilities: Any) -> float:
+    """The mean of Σ_v (p(v) - [v is true])², from 0 to 2. Arguments are those of `log_loss`.
+
+    >>> brier([0, 1], [[0.5, 0.5], [0.0, 1.0]])
+    0.25
+    """
+    table, of_truth = _of_truth(true, probabilities)
+    return float(((table**2).sum(axis=1) - 2 * of_truth + 1).mean())
+
+
 # From an accuracy matrix: A[t][s] is the accuracy on task s after training on task t. Cells that
 # were not measured may be NaN or None, and are left out.
 
 
 def _matrix(accuracies: Any) -> NDArray[np.float64]:
-    matrix = np.array(accuracies.tolist() if hasattr(accuracies, "detach") else accuracies, float)
+    matrix = np.array(_plain(accuracies), float)
     if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
         raise DataError(f"an accuracy matrix must be square, not of the shape {matrix.shape}.")
     return matrix

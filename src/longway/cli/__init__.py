@@ -18,6 +18,10 @@ __all__ = ["main"]
 #: The module of each command. Only the one that is asked for is imported, to start quickly.
 _COMMANDS = {
     "demo": "experiments",
+    "teach": "teaching",
+    "ask": "teaching",
+    "answer": "teaching",
+    "diagnose": "teaching",
     "check": "auditing",
     "audit": "auditing",
     "plan": "auditing",

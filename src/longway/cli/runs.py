@@ -22,6 +22,7 @@ from longway.cli.common import (
 from longway.cli.flags import passed, with_flags
 from longway.settings import Settings, StreamSettings
 from longway.tables.writer import write_table
+from longway.text import section, wrapped
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Table = Annotated[
@@ -103,16 +104,17 @@ def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
     if run.record.stream:
         findings["stream"] = run.record.stream.summary()
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
-    emit(as_json, {"run": str(out), **findings, "warnings": run.warnings}, text)
+    findings |= {"rivals": run.rivals.to_json(), "warnings": run.warnings + run.rivals.warnings}
+    emit(as_json, {"run": str(out), **findings}, text)
 
 
-def _load(path: Path, encoder: str | None, device: str, backbone: str | None) -> lw.Run:
+def load(path: Path, encoder: str | None, device: str, backbone: str | None) -> lw.Run:
     run = lw.Run.load(path, encoders=import_factory(encoder), device=device)
     run.backbone = backbone
     return run
 
 
-def _check_output(out: Path, encoder: str | None, *inputs: object, report: bool = False) -> None:
+def check_out(out: Path, encoder: str | None, *inputs: object, report: bool = False) -> None:
     from longway.training.runs.writing import check_output  # it needs torch, unlike --help
 
     module = (encoder or "").rpartition(":")[0]
@@ -130,17 +132,33 @@ def predict(
     device: Device = "cpu",
     backbone: Backbone = None,
     as_json: Json = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column NAME=VALUE for each value.")
+    ] = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
-    _check_output(out, encoder, data, task)
-    loaded = _load(run, encoder, device, backbone)
+    check_out(out, encoder, data, task)
+    loaded = load(run, encoder, device, backbone)
     with progress_bars() as loaded.progress:
         examples = loaded.read(data, task=task, labelled=False)
-    _check_output(out, encoder, loaded.record.data, *examples.files)
-    columns = loaded.predict(examples, task=task and examples.knowledge)
+    check_out(out, encoder, loaded.record.data, *examples.files)
+    columns = loaded.predict(
+        examples, task=task and examples.knowledge, probabilities=probabilities
+    )
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)
-    emit(as_json, {"out": str(out), "rows": len(rows)}, f"Wrote {len(rows):,} rows to {out}.")
+    warnings = loaded.rivals.warnings
+    if not loaded.answers.ledger.applied:
+        warnings.append(
+            "The latest answers are kept, but not applied yet. `longway ask` does that."
+        )
+    lines = [
+        f"Wrote {len(rows):,} rows to {out}.",
+        *section("Readings", wrapped(loaded.rivals.sentences)),
+        *section("Warnings", wrapped(warnings)),
+    ]
+    findings = {"rivals": loaded.rivals.to_json(), "warnings": warnings}
+    emit(as_json, {"out": str(out), "rows": len(rows), **findings}, "\n".join(lines))
 
 
 def report(
@@ -158,7 +176,7 @@ def report(
 ) -> None:
     """Write one HTML page that shows what a run has learnt."""
     out = out or run / "report.html"
-    _check_output(out, encoder, data, report=True)
-    source = run if data is None else _load(run, encoder, device, backbone)
+    check_out(out, encoder, data, report=True)
+    source = run if data is None else load(run, encoder, device, backbone)
     page = lw.report.write_report(source, out, data=data)
     emit(as_json, {"report": str(page)}, f"Wrote {page}.")

@@ -24,6 +24,8 @@ _METRICS = {
     "concept_f1": "Concept F1",
     "concept_collapse": "Concept collapse",
     "concept_ece": "Concept calibration error",
+    "concept_log_loss": "Concept log loss",
+    "concept_brier": "Concept Brier score",
 }
 
 

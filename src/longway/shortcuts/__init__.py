@@ -8,6 +8,7 @@ from longway.shortcuts.audits.map_check import MapCheck
 from longway.shortcuts.audits.result import Audit, ValueStatus
 from longway.shortcuts.audits.transfer import Transfer
 from longway.shortcuts.comparing import Comparison, compare
+from longway.shortcuts.diagnosing import Diagnosis, diagnose
 from longway.shortcuts.plans.adding_rules import plan_rules
 from longway.shortcuts.plans.collecting import plan_collection
 from longway.shortcuts.plans.fixes import Fix
@@ -17,13 +18,20 @@ from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.posing import pose as pose
 from longway.shortcuts.problem.problem import Problem as Problem
 from longway.shortcuts.problem.support import Support as Support
+from longway.shortcuts.readings.layouts import Tables as Tables
 from longway.shortcuts.readings.naming import better_names as better_names
+from longway.shortcuts.readings.posterior import Posterior as Posterior
+from longway.shortcuts.readings.posterior import applied as applied
+from longway.shortcuts.readings.rivals import Readings as Readings
+from longway.shortcuts.readings.tallies import SLIP as SLIP
+from longway.shortcuts.readings.tallies import Evidence as Evidence
 from longway.shortcuts.readings.tallies import taught_outputs as taught_outputs
 from longway.shortcuts.streams import StreamAudit, audit_stream
 
 __all__ = [
     "Audit",
     "Comparison",
+    "Diagnosis",
     "Fix",
     "MapCheck",
     "Plan",
@@ -34,6 +42,7 @@ __all__ = [
     "audit",
     "audit_stream",
     "compare",
+    "diagnose",
     "plan",
     "plan_collection",
     "plan_rules",

@@ -23,11 +23,16 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
         names = [slot.name for slot in knowledge.slots]
         inputs = [item.name for item in knowledge.declared.inputs]
         return read_table(source, dict.fromkeys([*names, *inputs, *RESERVED]))
+    return table_of(knowledge, records_of(source), name)
+
+
+def records_of(source: Any) -> Any:
+    """The rows of a data frame, of a dict of columns, of an array or of any iterable."""
     if hasattr(source, "to_dict"):
-        source = source.to_dict("records")
-    elif isinstance(source, Mapping):
-        source = [dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True)]
-    return table_of(knowledge, _plain(source), name)
+        return source.to_dict("records")
+    if isinstance(source, Mapping):
+        return [dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True)]
+    return _plain(source)
 
 
 def confidence_columns(knowledge: Knowledge, name: str) -> list[str]:

@@ -89,7 +89,9 @@ def refuse(problems: Sequence[str], total: int | None = None, advice: str = "") 
         raise DataError("\n".join(lines).rstrip())
 
 
-def read_table(path: files.StrPath, expected: Collection[str]) -> Table:
+def read_table(
+    path: files.StrPath, expected: Collection[str], *, may_be_empty: bool = False
+) -> Table:
     """Read a table whose header holds some of the `expected` names.
 
     The delimiter and the header line are those that reveal the most expected names, so titles
@@ -118,9 +120,10 @@ def read_table(path: files.StrPath, expected: Collection[str]) -> Table:
             cells = cells[:width] + [""] * (width - len(cells))
         rows.append(cells)
         lines.append(line)
-    if not rows:
+    if not rows and not may_be_empty:
         raise DataError(f"{name}: there are no rows under the header.")
-    return Table(name, header, list(zip(*rows, strict=True)), lines, frozenset(expected))
+    columns: list[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * width
+    return Table(name, header, columns, lines, frozenset(expected))
 
 
 def _lines(text: str) -> Iterator[str]:

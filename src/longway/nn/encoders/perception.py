@@ -167,6 +167,10 @@ class Perception(nn.Module):
         ]
         return split_logits(self.knowledge, torch.cat(parts, 1).index_select(1, self.order))
 
+    def named(self, outputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        """`assemble`, for outputs that come from `tell_apart`."""
+        return self.assemble([r(own) for r, own in zip(self.renamings, outputs, strict=True)])
+
     def log_probabilities(self, index: int, outputs: Tensor) -> list[Tensor]:
         """From one encoder's outputs, each concept that it predicts: `(inputs, n_values)`."""
         runs = [(domain, 1) for domain in self.encoders[index].domains]

@@ -39,6 +39,7 @@ class MajorityMap:
                 images = predicted[known][:, item.slots].tolist()
                 for true, image in zip(true_joints, images, strict=True):
                     tallies[Unit(index, tuple(true))][tuple(image)] += 1
+        self.units = sorted(tallies)
         self.votes: list[Vote] = []
         self.moves: dict[Unit, Joint] = {}
         for unit, tally in sorted(tallies.items()):

@@ -191,11 +191,11 @@ class Audit(Readable):
         ]
         for number, example in enumerate(self.examples, 1):
             lines += section(f"Shortcut {number}", [str(example)])
-        statuses = wrapped(_describe(self.values)) if self.examples else []
+        statuses = wrapped(describe_values(self.values)) if self.examples else []
         return "\n".join(lines + section("Values", statuses))
 
 
-def _describe(statuses: Sequence[ValueStatus]) -> list[str]:
+def describe_values(statuses: Sequence[ValueStatus]) -> list[str]:
     lines = []
     free = []
     for name, group in itertools.groupby(statuses, lambda status: status.name):

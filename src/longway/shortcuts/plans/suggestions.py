@@ -36,8 +36,8 @@ def suggest_rows(
 ) -> list[tuple[Suggestion, ...]]:
     """For each unit, the training inputs whose labels make them most likely to show it.
 
-    With `readings`, the inputs that the model is sure of come first, as they are typical. Its
-    predictions may be a shortcut's, so they serve only as clusters, and the list draws on several.
+    `readings` only break ties, in favour of typical inputs of several kinds. They may be a
+    shortcut's, so they never put an input ahead of one that the labels make more likely.
     """
     knowledge, support = problem.knowledge, problem.supports[0]
     rows = read_observations(knowledge, table)
@@ -60,15 +60,15 @@ def suggest_rows(
             chances[index, : len(fitting)] = shares
         chance = chances[:, which.ravel()].ravel()
         blank = np.concatenate([(rows[training][:, i.slots] == UNKNOWN).any(axis=1) for i in items])
-        score = chance * blank
+        score, turns = chance * blank, np.zeros(len(chance))
         if read is not None:
             positions, confidences = (array[training] for array in read)
             predicted = np.concatenate([positions[:, item.slots] for item in items])
             sure = np.concatenate([confidences[:, item.slots].prod(axis=1) for item in items])
             clusters = np.unique(predicted, axis=0, return_inverse=True)[1].ravel()
-            score = _typical(score, clusters, sure)
+            turns = _turns(score, clusters, sure)
         found = []
-        for best in np.argsort(-score, kind="stable")[: min(_PER_UNIT, int((score > 0).sum()))]:
+        for best in np.lexsort((turns, -score))[: min(_PER_UNIT, int((score > 0).sum()))]:
             item = items[best // len(training)]
             row = training[best % len(training)]
             file = None if table.find(item.name) is None else tidy(table.column(item.name)[row])
@@ -79,13 +79,16 @@ def suggest_rows(
     return result
 
 
-def _typical(
+def _turns(
     chance: NDArray[np.float64], clusters: NDArray[np.int64], sure: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    """Weight by confidence and by the cluster's mean chance. In a cluster, halve at each rank."""
-    mean_chance = np.bincount(clusters, chance) / np.bincount(clusters)
-    score: NDArray[np.float64] = chance * mean_chance[clusters] * sure
-    for cluster in range(clusters.max() + 1):
-        members = np.flatnonzero(clusters == cluster)
-        score[members[np.argsort(-score[members])]] *= 0.5 ** np.arange(len(members)).clip(max=50)
-    return score
+    """An order for inputs of equal chance: the surest of each cluster first, and clusters in turn.
+
+    A cluster gets turns in proportion to its size, by Sainte-Laguë's method, so the list has as many
+    hits as a random one can expect, and fewer runs of misses.
+    """
+    groups = np.unique(np.column_stack([chance, clusters]), axis=0, return_inverse=True)[1].ravel()
+    order = np.lexsort((-sure, groups))
+    ranks = np.empty(len(order))
+    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return np.asarray((ranks + 0.5) / np.bincount(groups)[groups])

@@ -13,7 +13,7 @@ from longway.knowledge.variables import Encoder
 from longway.shortcuts.readings.layouts import Layout
 from longway.shortcuts.readings.tallies import Tally
 
-Names = NDArray[np.int32] | NDArray[np.int64]
+Names = NDArray[np.int16] | NDArray[np.int64]
 """Readings: a row for each, with a name for each of some unknowns."""
 _MISTAKE = 4.0
 """-log of the chance that the model misreads a row."""
@@ -53,7 +53,9 @@ class Constraints:
         return len(self.rows)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.int64]) -> "Constraints":
-        parts = {name: getattr(self, name)[rows] for name in ("rows", "counts", "costs", "unknowns")}
+        parts = {
+            name: getattr(self, name)[rows] for name in ("rows", "counts", "costs", "unknowns")
+        }
         return replace(self, **parts)
 
     @property
@@ -63,15 +65,16 @@ class Constraints:
 
     def broken(self, names: Names, column_of: NDArray[np.int64]) -> NDArray[np.bool_]:
         """`(readings, rows)`. `column_of` says where `names` has each unknown."""
+        filled = [names.T[column_of[column]].ravel().astype(np.intp) for column in self.unknowns.T]
 
         def positions(slot: int) -> Rows:
             if slot not in self.cells:
-                return np.tile(self.rows[:, slot], len(names))
+                return self.rows[:, slot].repeat(len(names))
             column, by_name = self.cells[slot]
-            return by_name[names[:, column_of[self.unknowns[:, column]]].ravel()]
+            return by_name.take(filled[column])
 
         fits = self.diagram.accepts(positions, len(names) * len(self))
-        return ~fits.reshape(len(names), len(self))
+        return ~fits.reshape(len(self), len(names)).T
 
 
 def components(

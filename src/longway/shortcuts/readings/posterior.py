@@ -152,7 +152,8 @@ class Posterior:
             return np.searchsorted(np.cumsum(chances), marks).clip(max=len(chances) - 1)
 
         readings = []
-        for index, draws in zip(*np.unique(evenly(self._weights, count), return_counts=True), strict=True):
+        indices, counts = np.unique(evenly(self._weights, count), return_counts=True)
+        for index, draws in zip(indices, counts, strict=True):
             branch = self._branches[index]
             choices = np.stack([evenly(chances, draws) for chances in branch.chances], axis=1)
             readings += [branch.reading(own) for own in choices.tolist()]
@@ -175,6 +176,11 @@ class Posterior:
         if not self._branches:
             return 0.0
         return _log_sum(np.array([branch.log_left for branch in self._open])) / math.log(10)
+
+    @property
+    def searched(self) -> bool:
+        """Whether there was a search that came to an end."""
+        return bool(self._branches)
 
     @property
     def exact(self) -> bool:

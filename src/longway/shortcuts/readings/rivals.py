@@ -12,14 +12,14 @@ from longway.knowledge.diagram import Rows
 from longway.knowledge.variables import Encoder
 from longway.shortcuts.readings import layouts
 from longway.shortcuts.readings.constraints import Constraints, components
-from longway.shortcuts.readings.layouts import Layout, Output
+from longway.shortcuts.readings.layouts import Layout
 from longway.shortcuts.readings.posterior import Branch, Posterior
-from longway.shortcuts.readings.search import Budget, Found, search, slack
-from longway.shortcuts.readings.tallies import Evidence, Tally
+from longway.shortcuts.readings.search import Budget, Found, search
+from longway.shortcuts.readings.tallies import Evidence, Tally, outputs_of
 
 _STEPS = 1_000_000_000
 """For each family, which is some ten seconds."""
-_AIMED_STEPS = 120_000_000
+_AIMED_STEPS = 60_000_000
 _NARROWEST, _WIDEST = 48, 4096
 
 
@@ -32,28 +32,20 @@ class _Searched:
     found: list[Found]
     """These two have an entry for each component."""
 
-    @property
-    def broken(self) -> int:
-        return sum(found.broken for found in self.found)
-
 
 class Readings:
-    """The ways to name a model's predicted values that explain the labels about as well as any.
+    """The ways to name a model's predicted values that explain the labels about as well as its own.
 
     There are two families, which start out equally likely. A *simple* reading swaps the outputs of
     an encoder and renames each one's values. A *joint* reading is any map of their joint values.
 
     Args:
-        predicted: for each set of rules, rows of predicted concepts and observed labels.
-        joint: whether to search the second family.
+        predicted: for each set of rules, rows of observed labels and predicted concepts: first as
+            the networks tell them apart, and then as the model names them.
     """
 
     def __init__(
-        self,
-        encoders: Sequence[Encoder],
-        predicted: Sequence[tuple[Knowledge, Rows]],
-        *,
-        joint: bool = True,
+        self, encoders: Sequence[Encoder], predicted: Sequence[tuple[Knowledge, Rows, Rows]]
     ) -> None:
         self.encoders = encoders
         self.gaps: list[str] = []
@@ -61,33 +53,27 @@ class Readings:
         self.taught = {(e, o) for e, own in enumerate(encoders) for o in range(len(own.domains))}
         """The outputs on which some recorded label depends. Only those are renamed."""
         self.misfit = 0.0
-        """The share of the rows, strays apart, that even the best reading breaks."""
+        """The share of the rows whose labels the model does not explain."""
         self._searched: list[_Searched] = []
         try:
-            tallies = [Tally.of(knowledge, encoders, rows) for knowledge, rows in predicted]
+            tallies = [Tally.of(knowledge, encoders, *rows) for knowledge, *rows in predicted]
         except LimitError:
             self.gaps.append("the rules are too large to search for rival readings")
             return
         self._tallies = [tally for tally in tallies if tally.taught]
-        self.taught = self._outputs_of({slot for tally in tallies for slot in tally.taught})
+        self.taught = outputs_of(encoders, {slot for tally in tallies for slot in tally.taught})
+        rows = sum(len(rows) for _, rows, _ in predicted)
+        self.misfit = sum(tally.misfits for tally in tallies) / max(1, rows)
+        self._noise = self.misfit / max(1 - self.misfit, 0.01)
         if self.taught:
-            self._search_families(joint)
+            self._search_families()
 
-    def _outputs_of(self, slots: set[int]) -> set[Output]:
-        return {
-            (index, output)
-            for index, encoder in enumerate(self.encoders)
-            for item in encoder.inputs
-            for output, slot in enumerate(item.slots)
-            if slot in slots
-        }
-
-    def _search_families(self, joint: bool) -> None:
+    def _search_families(self) -> None:
         if layouts.count_swaps(self.encoders, self.taught) > layouts.MOST_SWAPS:
             self.gaps.append("its outputs can change places in too many ways to try")
         families = [list(layouts.simple_layouts(self.encoders, self.taught))]
         whole = layouts.joint_layout(self.encoders, self.taught)
-        if joint and len(whole.blocks) < len(self.taught):
+        if len(whole.blocks) < len(self.taught):
             if max(block.size for block in whole.blocks) <= layouts.MOST_JOINT_VALUES:
                 families.append([whole])
             else:
@@ -99,17 +85,10 @@ class Readings:
                     self._searched.append(self._search(layout, family, len(members), budget))
             except LimitError:
                 self.gaps.append("there are too many readings to search")
-        # A joint reading can also fit the model's mistakes, so a simple one is not held to it.
-        self._searched = [s for s in self._searched if s.broken <= self._allowed(s.family)]
-        if not all(found.thorough for searched in self._searched for found in searched.found):
+        found = [found for searched in self._searched for found in searched.found]
+        self._searched = [s for s in self._searched if all(len(own.names) for own in s.found)]
+        if not all(own.thorough for own in found):
             self.gaps.append("the search for rival readings could not cover them all")
-        if self._searched:
-            rows = sum(int(tally.counts.sum()) for tally in self._tallies)
-            self.misfit = self._searched[0].broken / rows
-
-    def _allowed(self, family: int) -> float:
-        fewest = min(searched.broken for searched in self._searched if searched.family == family)
-        return fewest + slack(fewest)
 
     def _search(self, layout: Layout, family: int, members: int, budget: Budget) -> _Searched:
         constraints = [Constraints.of(tally, self.encoders, layout) for tally in self._tallies]
@@ -117,7 +96,9 @@ class Readings:
         steps = sum((len(c) + 3 * names) * len(c.diagram.variables) for c in constraints)
         width = int(np.clip(_AIMED_STEPS // (steps * members), _NARROWEST, _WIDEST))
         parts = list(components(constraints, layout.starts[-1]))
-        found = [search(layout, unknowns, own, width, budget) for unknowns, own in parts]
+        found = [
+            search(layout, unknowns, own, width, budget, self._noise) for unknowns, own in parts
+        ]
         return _Searched(layout, family, width, [own for _, own in parts], found)
 
     def given(self, evidence: Sequence[Evidence], *, quick: bool = False) -> Posterior:
@@ -129,7 +110,7 @@ class Readings:
         branches = []
         for searched in self._searched:
             answers = _answers_by_unknown(searched.layout, evidence)
-            found = searched.found if quick else _steered(searched, answers)
+            found = searched.found if quick else _steered(searched, self._noise, answers)
             prior = 1 / families.count(searched.family)
             branches.append(Branch.of(searched.layout, prior, searched.found, found, answers))
         return Posterior(self.encoders, branches)
@@ -149,13 +130,13 @@ def _answers_by_unknown(layout: Layout, evidence: Sequence[Evidence]) -> list[ND
     return result
 
 
-def _steered(searched: _Searched, answers: list[NDArray[np.float64]]) -> list[Found]:
+def _steered(searched: _Searched, noise: float, answers: list[NDArray[np.float64]]) -> list[Found]:
     budget, result = Budget(_STEPS), []
     for found, constraints in zip(searched.found, searched.constraints, strict=True):
         if not found.exact and any(answers[unknown].any() for unknown in found.unknowns):
             arguments = searched.layout, found.unknowns, constraints, searched.width, budget
             try:
-                again = search(*arguments, answers, found.allowed)
+                again = search(*arguments, noise, answers)
             except LimitError:
                 again = found
             found = again if len(again.names) else found

@@ -16,9 +16,7 @@ from longway.errors import LimitError
 from longway.shortcuts.readings.constraints import Constraints, Names, naming_order
 from longway.shortcuts.readings.layouts import Layout
 
-_MARGIN = 25.0
-"""How far behind the best, in log-likelihood, a particle is given up."""
-_CHUNK_CELLS = 60_000
+_CHUNK_CELLS = 15_000
 _ENOUGH_SAMPLES = 16
 
 
@@ -36,16 +34,12 @@ class Budget:
 
 @dataclass(frozen=True)
 class Found:
-    """The readings of one component that break about as few rows as any."""
+    """The readings of one component that break no more rows than the noise explains."""
 
     unknowns: NDArray[np.int64]
     names: Names
     stands_for: NDArray[np.float64]
     """For each, the log of how many readings it represents: 0, unless they were sampled."""
-    broken: int
-    """The fewest rows that any reading breaks."""
-    allowed: float
-    """The most that one of these may."""
     exact: bool
     thorough: bool
     """Whether it was exact, or else found enough readings by chance to be a fair sample."""
@@ -73,7 +67,7 @@ class _Beam:
         return replace(beam, log_likelihood=beam.log_likelihood + answers[names])
 
     def tested(
-        self, rows: Constraints, column_of: NDArray[np.int64], margin: float, budget: Budget
+        self, rows: Constraints, column_of: NDArray[np.int64], allowed: float, budget: Budget
     ) -> "_Beam":
         """The most telling rows come first, so that most particles meet only a few."""
         beam, start = self, 0
@@ -83,9 +77,9 @@ class _Beam:
             budget.spend(len(beam.names) * len(chunk) * len(rows.diagram.variables))
             broken = chunk.broken(beam.names, column_of)
             log_likelihood = beam.log_likelihood - broken @ chunk.costs
-            plausible = log_likelihood >= log_likelihood.max() - margin
-            plausible[0] = True
             total = beam.broken + broken @ chunk.counts
+            plausible = total <= allowed
+            plausible[0] = True
             beam = replace(beam, log_likelihood=log_likelihood, broken=total)[plausible]
         return beam
 
@@ -120,26 +114,23 @@ def search(
     constraints: Sequence[Constraints],
     width: int,
     budget: Budget,
+    noise: float,
     answers: Sequence[NDArray[np.float64]] | None = None,
-    allowed: float | None = None,
 ) -> Found:
     """The readings of `unknowns`, which share no row with any other.
 
     Args:
+        noise: the model's mistakes for each row that it gets right.
         answers: for each unknown of the layout, the log-likelihood of each name. They steer the
             sampling, and are no part of the result.
-        allowed: the most rows to break, where an earlier search without answers has settled that.
     """
     column_of = np.zeros(layout.starts[-1], np.int64)
     column_of[unknowns] = np.arange(len(unknowns))
-    own = layout.own[unknowns].astype(np.int32)[None]
-    own_broken = sum(float(c.broken(own, column_of)[0] @ c.counts) for c in constraints)
-    dearest = max((float((c.costs / c.counts).max()) for c in constraints), default=0)
-    margin = _MARGIN + dearest * slack(own_broken)
+    own = layout.own[unknowns].astype(np.int16 if layout.starts[-1] < 2**15 else np.int64)[None]
+    allowed = slack(noise * sum(float(c.counts.sum()) for c in constraints))
     urgency = np.zeros(layout.starts[-1])
     if answers is not None:
         urgency[unknowns] = [np.ptp(answers[unknown]) for unknown in unknowns]
-        margin += float(urgency.sum())
 
     random = np.random.default_rng(0)
     beam, survival = _Beam(own, np.zeros(1), np.zeros(1), np.zeros(1)), 1.0
@@ -149,14 +140,12 @@ def search(
         said = np.zeros(size) if answers is None else answers[unknown]
         beam = beam.extended(column_of[unknown], layout.own[unknown], said)
         for rows in complete:
-            beam = beam.tested(rows, column_of, margin, budget)
+            beam = beam.tested(rows, column_of, allowed, budget)
         if len(beam.names) > max(width, size):
             beam, of_best = beam.resampled(width, random)
             survival *= of_best
 
-    fewest = float(beam.broken.min())
-    allowed = fewest + slack(fewest) if allowed is None else allowed
     beam = beam[beam.broken <= allowed]
     exact = survival == 1 and not beam.stands_for.any()
     thorough = survival > 0.5 or len(beam.names) >= _ENOUGH_SAMPLES
-    return Found(unknowns, beam.names, beam.stands_for, int(fewest), allowed, exact, thorough)
+    return Found(unknowns, beam.names, beam.stands_for, exact, thorough)

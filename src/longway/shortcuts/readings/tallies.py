@@ -13,6 +13,8 @@ from longway.knowledge.variables import Encoder
 from longway.shortcuts.symmetry.renamings import slots_read
 from longway.tables.consistency import acceptor
 
+SLIP = 0.03
+"""The chance that an answer about an input which the model is sure of is not its value's name."""
 _RARE = 0.15
 _MOST_STRAY = 0.25
 _RANDOM_VECTORS = 16
@@ -30,14 +32,30 @@ class Tally:
     counts: NDArray[np.int64]
     surprise: NDArray[np.float64]
     """For each row, -log of the chance that random concepts would fit its labels."""
+    misfits: int
+    """How many rows were left out because the model gets their labels wrong."""
 
     @classmethod
-    def of(cls, knowledge: Knowledge, encoders: Sequence[Encoder], predicted: Rows) -> "Tally":
-        """Rows that are probably the model's mistakes are left out."""
+    def of(
+        cls,
+        knowledge: Knowledge,
+        encoders: Sequence[Encoder],
+        predicted: Rows,
+        named: Rows | None = None,
+    ) -> "Tally":
+        """Rows that are probably the model's mistakes are left out.
+
+        Args:
+            named: the rows as the model names them. With these, only rows that fit are kept.
+                Otherwise a reading that merges values would win, by forgiving the mistakes.
+        """
         concepts = knowledge.concept_slots
         diagram = acceptor(knowledge.diagram, predicted)
         taught = sorted(slots_read(diagram).intersection(concepts))
-        predicted = predicted.copy()
+        kept = np.ones(len(predicted), bool)
+        if named is not None:
+            kept = diagram.accepts(lambda slot: named[:, slot], len(named))
+        predicted = predicted[kept]
         predicted[:, sorted(set(concepts) - set(taught))] = 0
         rows, counts = np.unique(predicted, axis=0, return_counts=True)
         usual = ~strays(encoders, rows, counts)
@@ -48,7 +66,7 @@ class Tally:
         tries[:, concepts] = np.random.default_rng(0).integers(sizes, size=(len(tries), len(sizes)))
         fits = diagram.accepts(lambda slot: tries[:, slot], len(tries))
         chance = (fits.reshape(-1, _RANDOM_VECTORS).sum(axis=1) + 0.5) / (_RANDOM_VECTORS + 1)
-        return cls(diagram, taught, rows, counts, -np.log(chance))
+        return cls(diagram, taught, rows, counts, -np.log(chance), int((~kept).sum()))
 
 
 def outputs_of(encoders: Sequence[Encoder], slots: Collection[int]) -> set[tuple[int, int]]:
@@ -89,6 +107,8 @@ def strays(encoders: Sequence[Encoder], rows: Rows, counts: NDArray[np.int64]) -
     would rule out most readings, perhaps the true one. Where every row is rare, none is a stray.
     """
     stray = np.ones(len(rows), bool)
+    if not len(rows):
+        return stray
     for encoder in encoders:
         values = joint_values(encoder, rows)
         weights = counts.repeat(values.shape[1])
@@ -114,9 +134,13 @@ class Evidence:
     """The chance that an answer is not the true name of the predicted value, by either's fault."""
 
     @classmethod
-    def none(cls, encoder: Encoder) -> "Evidence":
-        empty = np.zeros((0, len(encoder.domains)), np.int32)
-        return cls(empty, empty, empty.astype(np.float64))
+    def joined(cls, encoder: Encoder, parts: Sequence["Evidence"] = ()) -> "Evidence":
+        none = np.zeros((0, len(encoder.domains)), np.int32)
+        return cls(
+            np.concatenate([none, *(part.predicted for part in parts)]),
+            np.concatenate([none, *(part.answered for part in parts)]),
+            np.concatenate([none, *(part.slip for part in parts)], dtype=np.float64),
+        )
 
     def with_input(self, predicted: Rows, answered: Rows, slip: float) -> "Evidence":
         slips = np.vstack([self.slip, np.full(len(predicted), slip)])

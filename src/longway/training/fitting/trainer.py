@@ -87,6 +87,7 @@ class Trainer:
         self._separation = None
         if guided and not self._train.annotated and lesson.support is None and lesson.task is None:
             self._separation = Separation(self.model, self._train)
+            self.settings = self._separation.afterwards(settings, len(self._train))
         self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
 
     def step(self, batch: Batch, optimizer: ScheduledOptimizer, number: int) -> Step:
@@ -108,7 +109,7 @@ class Trainer:
 
         # The strategy adds `label` and `concept`, and COOL also `drift` and `replay`. The guidance
         # adds `annotations`, and in a trial also `frequencies` and `support`. With no annotation
-        # and no support, a trial adds `spread`, `looks` and `company` instead.
+        # and no support, it adds `spread` instead, and in a trial also `looks` and `company`.
         for part in parts:
             step.add_terms(part.terms(step))
 
@@ -155,7 +156,7 @@ class Trainer:
                 numbered = enumerate(itertools.islice(batches, steps), len(legs) * steps)
                 stage = f"guided trial {number + 1}"
                 self._descend(stage, numbered, (len(legs) + 1) * steps, optimizer)
-                renamed = separation.rename()
+                renamed = separation.end_leg()
                 trial, concepts = separation.examine()
                 legs.append(trial)
                 if not worth_a_leg(legs, renamed):
@@ -182,7 +183,8 @@ class Trainer:
     @cached_property
     def _optimizer(self) -> ScheduledOptimizer:
         """That of the epochs."""
-        rate = schedule.training_rate(self.settings, len(self._train))
+        factor = 1.0 if self._separation is None else self._separation.weights.rate
+        rate = schedule.training_rate(self.settings, len(self._train), factor)
         return self.learner.optimizers.new(self._trained, rate)
 
     def _batches(self, random: np.random.Generator) -> Iterator[Batch]:
@@ -264,7 +266,7 @@ class Trainer:
     ) -> None:
         self.trials[:], self.history[:] = trials, history
         if any(trial.unused is None for trial in trials):  # begun by a release without separation
-            self._separation = None
+            self._separation, self.settings = None, self.learner.next_settings()
         load_weights(self._trained, part_of(state, "objective"), place)
         self._restarts.load_state_dict(state)
         self.learner.strategy.tensors |= part_of(state, "strategy")

@@ -1,6 +1,7 @@
 """The files of a run folder. Each is replaced atomically, and none is ever unpickled."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +17,14 @@ from torch import Tensor
 from longway import files
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
-from longway.shortcuts import Support
+from longway.shortcuts import Support, Tables
 from longway.tables.opening import open_table
 from longway.tables.rows import named
 from longway.tables.writer import write_table
 from longway.training.fitting.states import State
+from longway.training.runs.answers import Answers, Ledger
 from longway.training.runs.record import FORMAT_VERSION, Record
+from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 
 Content = TypeVar("Content", bound=BaseModel)
 WHOLE = ".whole"
@@ -42,12 +45,15 @@ class RunFolder:
         """A stream, after its latest whole task."""
         self.checkpoint = home / "checkpoint.safetensors"
         """The task that is being trained, after its latest round."""
+        self.readings = home / "readings.safetensors"
+        self.answers = self.path / "answers.safetensors"
+        """People's work, and so not among the `files` that another run replaces."""
         self.report = self.path / "report.html"
 
     @property
     def files(self) -> list[Path]:
         """All that a run may write, with the record last."""
-        tensors = [self.checkpoint, self.weights, self.state, self.seen]
+        tensors = [self.checkpoint, self.weights, self.state, self.seen, self.readings]
         return [*tensors, self.evaluation, self.support, self.report, self.task, self.record]
 
     def read_record(self, *, finished: bool = True) -> Record:
@@ -90,6 +96,36 @@ class RunFolder:
     def write_seen(self, digests: NDArray[np.int64] | None) -> None:
         if digests is not None:
             write_tensors(self.seen, {"digests": torch.from_numpy(digests)})
+
+    def read_doubt(self) -> Doubt:
+        if not self.readings.exists():
+            return Doubt(Rivals(cautions=[NOT_SEARCHED]))
+        with interpreting(self.readings):
+            tensors, note = read_tensors(self.readings)
+            readings: dict[int, Tables] = defaultdict(dict)
+            for name, table in tensors.items():
+                number, encoder, target, *sources = map(int, name.split("."))
+                readings[number][encoder, target, tuple(sources)] = table.numpy()
+            mean, *samples = (readings[number] for number in range(max(1, len(readings))))
+            return Doubt(Rivals.model_validate_json(note), mean, samples)
+
+    def write_doubt(self, doubt: Doubt) -> None:
+        tensors = {
+            ".".join(map(str, [number, encoder, target, *sources])): torch.from_numpy(table)
+            for number, tables in enumerate([doubt.mean, *doubt.samples])
+            for (encoder, target, sources), table in tables.items()
+        }
+        write_tensors(self.readings, tensors, doubt.rivals.model_dump_json())
+
+    def read_answers(self) -> Answers:
+        if not self.answers.exists():
+            return Answers()
+        with interpreting(self.answers):
+            inputs, note = read_tensors(self.answers)
+            return Answers(Ledger.model_validate_json(note), inputs)
+
+    def write_answers(self, answers: Answers) -> None:
+        write_tensors(self.answers, answers.inputs, answers.ledger.model_dump_json())
 
 
 def write_json(path: Path, content: BaseModel) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,29 +17,38 @@ from longway.data.examples import SPLITS, Examples
 from longway.data.inputs.files import InputFormat
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.errors import DataError
+from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import aligned, with_inputs_of
 from longway.knowledge.diagram import Rows
 from longway.knowledge.task import Task, as_knowledge
+from longway.knowledge.variables import show
 from longway.nn import DeepProbLog, Model, Reconstruction
 from longway.nn.encoders.perception import Encoders
 from longway.nn.reasoning.codec import companion
 from longway.progress import Progress, silent
 from longway.shortcuts import Support, pose
+from longway.tables.opening import TableLike
 from longway.tables.reader import Table
 from longway.text import Readable, grid, section, wrapped
 from longway.training.fitting import schedule
 from longway.training.fitting.components import Components, OwnPredictor, build_model
 from longway.training.fitting.states import State, load_weights, part_of
 from longway.training.runs import folder as stored
+from longway.training.runs.answers import Answers
 from longway.training.runs.fingerprint import trained_on
+from longway.training.runs.following import following, rescore
 from longway.training.runs.record import Record, settings_of
 from longway.training.runs.writing import Start, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
 from longway.training.scoring.predictions import predict, scores
+from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 from longway.training.scoring.verdicts import LEARNT_ONE, Method, upgraded
 
+if TYPE_CHECKING:
+    from longway.teaching import Outcome
+
+_COLUMNS = 16_000
 _SHOWN = {
     "label_accuracy": "label accuracy",
     "label_f1": "label F1",
@@ -56,6 +66,7 @@ class Run(Readable):
         reconstruction: the decoders, if it has just been trained with any. They are not stored.
         backbone: set it to allow the download of the run's backbone.
         progress: told how reading new data goes.
+        path: the folder that it was loaded from or trained in, if any. `answer` updates that.
     """
 
     def __init__(
@@ -66,6 +77,7 @@ class Run(Readable):
         evaluation: Callable[[], Evaluation],
         seen: NDArray[np.int64] | None = None,
         stream_state: Callable[[], State] | None = None,
+        doubt: Callable[[], Doubt] | None = None,
     ) -> None:
         self.model, self.record = model, record
         self.knowledge = model.knowledge
@@ -75,23 +87,36 @@ class Run(Readable):
         self.progress: Progress = silent
         self._support, self._evaluation = support, evaluation
         self._seen, self._stream_state = seen, stream_state
+        self._doubt = doubt or partial(Doubt, Rivals(cautions=[NOT_SEARCHED]))
+        self.path: Path | None = None
+        self.answers = Answers()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled run takes its evaluation along, and not the data."""
-        state = vars(self.evaluated()) | {"_evaluation": None, "progress": silent}
+        state = vars(self.evaluated()) | {"_evaluation": None, "_doubt": None, "progress": silent}
         if self._stream_state is not None:
             state["_stream_state"] = partial(dict, self._stream_state())
         return state
 
     def evaluated(self) -> Run:
         """The run, with its `evaluation` done now and not at first use."""
-        _ = self.evaluation
+        _ = self.evaluation, self.doubt
         return self
 
     @cached_property
     def evaluation(self) -> Evaluation:
         """On the data that the run was trained with: what its report shows."""
         return self._evaluation()
+
+    @cached_property
+    def doubt(self) -> Doubt:
+        """The rival readings, over which `predict` spreads its confidences."""
+        return self._doubt()
+
+    @property
+    def rivals(self) -> Rivals:
+        """How many readings are left, why that may be too few, and what a spot check found."""
+        return self.doubt.rivals
 
     @property
     def metrics(self) -> dict[str, dict[str, float]]:
@@ -117,7 +142,8 @@ class Run(Readable):
                 grid(rows),
                 *section("Stream", [grid(stream)] if stream else []),
                 *section("Audit", findings),
-                *section("Warnings", wrapped(self.warnings)),
+                *section("Readings", wrapped(self.rivals.sentences)),
+                *section("Warnings", wrapped(self.warnings + self.rivals.warnings)),
             ]
         )
 
@@ -156,13 +182,21 @@ class Run(Readable):
         method = Method.of(model.predictor, settings, record.own)
         evaluation = partial(_stored_evaluation, folder, record, method)
         state = partial(_stored_state, folder, record) if folder.state.exists() else None
-        return cls(model.eval(), record, support, evaluation, folder.read_seen(), state)
+        run = cls(model.eval(), record, support, evaluation, folder.read_seen(), state)
+        run.path, run.doubt, run.answers = (
+            folder.path.absolute(),
+            folder.read_doubt(),
+            folder.read_answers(),
+        )
+        return run
 
     def save(self, path: files.StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder. `train(out=...)` does this itself."""
         record = self.record.model_copy(update={"finished": True, "metrics": self.metrics})
         start = Start(self.knowledge, record, self._support, record.fingerprint.__eq__)
         with writing(path, start, overwrite=overwrite) as folder:
+            if self.answers:
+                stored.RunFolder(path).write_answers(self.answers)
             self.finish(folder)
 
     def finish(self, folder: stored.RunFolder) -> None:
@@ -171,6 +205,7 @@ class Run(Readable):
         state = None if self._stream_state is None else self._stream_state()
         stored.write_tensors(folder.weights, self.model.state_dict())
         stored.write_json(folder.evaluation, self.evaluation)
+        folder.write_doubt(self.doubt)
         folder.write_seen(self._seen)
         self.record.finished = True
         stored.write_json(folder.record, self.record)
@@ -208,28 +243,43 @@ class Run(Readable):
                 )
         return examples
 
-    def predict(self, data: Data, *, task: Task | None = None) -> dict[str, list[Any]]:
+    def predict(
+        self, data: Data, *, task: Task | None = None, probabilities: bool = False
+    ) -> dict[str, list[Any]]:
         """A row for each of `data`, by column: each concept and label NAME, and `NAME_confidence`.
+
+        Confidences are spread over the rival readings. With any `rivals.cautions`, they may still
+        be too high.
 
         Args:
             task: other rules on the same concepts, to apply in place of the run's own.
+            probabilities: add a column `NAME=VALUE` for each value.
         """
         model = self._under(task)
         knowledge = model.knowledge
-        found = predict(model, self.read(data, task=knowledge, labelled=False))
+        slots = knowledge.concept_slots + knowledge.label_slots
+        if probabilities and (n := sum(len(knowledge.slots[s].domain) for s in slots)) > _COLUMNS:
+            raise LimitError(
+                f"the probabilities would take {n:,} columns. The limit is {_COLUMNS:,}."
+            )
+        examples = self.read(data, task=knowledge, labelled=False)
+        found = predict(model, examples, doubt=self.doubt, of_labels=probabilities)
         columns: dict[str, list[Any]] = {}
-        for slot in knowledge.concept_slots + knowledge.label_slots:
+        for slot in slots:
             name = knowledge.slots[slot].name
             values = knowledge.slots[slot].domain.values
             columns[name] = [values[position] for position in found.positions[:, slot].tolist()]
             columns[companion(knowledge, name, "confidence")] = found.confidence[:, slot].tolist()
+            if probabilities:
+                by_value = zip(values, found.probabilities[slot].T.tolist(), strict=True)
+                columns |= {f"{name}={show(value)}": own for value, own in by_value}
         return columns
 
     def score(self, data: Data, *, task: Task | None = None) -> dict[str, float]:
         """Metrics over all rows of `data`, whatever their split."""
         model = self._under(task)
         examples = self.read(data, task=model.knowledge)
-        return scores(examples, predict(model, examples))
+        return scores(examples, predict(model, examples, doubt=self.doubt))
 
     def evaluate(self, data: Data) -> Evaluation:
         """What a report shows, on other data. The audit's verdict stays that of the training.
@@ -241,15 +291,76 @@ class Run(Readable):
             unseen = ~trained_on(examples, self.record, self._seen)
             splits = np.where(unseen, SPLITS.index("test"), SPLITS.index("train"))
             examples = replace(examples, splits=splits.astype(np.int8))
+        return self._evaluate(examples)
+
+    def _evaluate(self, examples: Examples) -> Evaluation:
         architecture = self.settings.extractor
         problem = pose(self.knowledge, {"support": self._support, "extractor": architecture})
-        return evaluate(self.model, examples, problem, self.evaluation.verdict)
+        return evaluate(self.model, examples, problem, self.evaluation.verdict, self.doubt)
 
     def readings(self, table: Table) -> tuple[Rows, NDArray[np.float32]]:
         """For `plan(readings=...)`: each row's predicted positions, and their confidence."""
         examples = read_table_examples(self.knowledge, table, labelled=False, reader=self.reader())
         found = predict(self.model, examples)
         return found.positions, found.confidence
+
+    # Teaching
+
+    def ask(
+        self, data: Data, *, count: int | None = None, check: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The questions that are open now: a dict for each concept cell, with an empty `answer`.
+
+        Its other keys are `row`, `input`, `file`, `concept` and `guess`. The list is empty once the
+        answers have confirmed a reading.
+
+        Args:
+            data: what the run was trained on. Only its training rows are asked about.
+            count: the most inputs to ask about.
+            check: draw so many inputs at random instead, to measure the concept accuracy.
+        """
+        from longway.teaching import Teacher
+
+        return Teacher(self, data).ask(count=count, check=check)
+
+    def answer(self, data: Data, answers: TableLike) -> Outcome:
+        """Keep the answers, and rename or retrain as they require. A run's folder is updated too.
+
+        Args:
+            answers: questions whose `answer` is a value, `"?"` for "cannot tell", or still empty.
+                They may be dicts, a data frame or a CSV file.
+        """
+        from longway.teaching import Teacher
+
+        return Teacher(self, data).answer(answers)
+
+    @property
+    def method(self) -> Method:
+        return Method.of(self.model.predictor, self.settings, self.record.own)
+
+    @property
+    def support(self) -> Support | None:
+        """The support that it was trained with, if any."""
+        return self._support
+
+    def revise(
+        self, tasks: Mapping[str, Examples], examples: Examples, doubt: Doubt, *, changed: bool
+    ) -> None:
+        """After teaching: take `doubt`, and evaluate on `examples`. Nothing is written.
+
+        Args:
+            tasks: the same rows by task, on which a stream is scored again.
+            changed: whether the model has changed, and a stream's state must follow it.
+        """
+        self.doubt = doubt
+        self.evaluation = self._evaluate(examples)
+        self.record.metrics = self.metrics
+        if self._stream_state is not None:
+            state = self._stream_state()
+            if changed:
+                state = following(state, self.model, self.record)
+                rescore(self.record, self.model, state, tasks)
+            self._stream_state = partial(dict, state)
 
 
 def _stored_evaluation(folder: stored.RunFolder, record: Record, method: Method) -> Evaluation:

@@ -1,6 +1,7 @@
 """`Stream`: a learner, the account of its tasks, and the rows on which they are scored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -8,20 +9,22 @@ from torch import Tensor
 
 from longway.continual import Offline
 from longway.data.examples import Examples
-from longway.data.inputs.stores import Column, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.training.fitting.learner import Learner
-from longway.training.fitting.preparing import Lesson
-from longway.training.fitting.states import State, nested, part_of
+from longway.training.fitting.preparing import Lesson, with_annotations_used
+from longway.training.fitting.states import nested, part_of
 from longway.training.fitting.trainer import Observers
 from longway.training.runs import folder as stored
+from longway.training.runs.answers import Answers, doubt_of
 from longway.training.runs.fingerprint import Fingerprint
 from longway.training.runs.learning import learn
 from longway.training.runs.record import Record
 from longway.training.runs.run import Run
+from longway.training.runs.stream_data import held_out, packed, unpacked
 from longway.training.scoring.evaluation import Evaluation, audit_training, evaluate
 from longway.training.scoring.predictions import predict
+from longway.training.scoring.rivals import Doubt
 from longway.training.scoring.streams import StreamRecord, task_scores
 from longway.training.scoring.verdicts import Method
 
@@ -33,12 +36,16 @@ class Stream:
     """Learns lessons one after another, and scores every task after each.
 
     Args:
-        held_out: the rows on which to score each task of the data.
+        tasks: the rows of each task of the data.
+        answers: those that the run's folder has from earlier.
     """
 
-    def __init__(self, learner: Learner, record: Record, held_out: Mapping[str, Examples]) -> None:
+    def __init__(
+        self, learner: Learner, record: Record, tasks: Mapping[str, Examples], answers: Answers
+    ) -> None:
         self.learner, self.record = learner, record
-        self._held_out = dict(held_out)
+        self._tasks, self._answers = tasks, answers
+        self._held_out = {name: held_out(rows) for name, rows in tasks.items()}
         self._first_readings: dict[str, Tensor] = {}
         """By task: the concepts that were predicted on its kept rows when it had been learnt."""
         self._seen = np.zeros(0, np.int64)
@@ -74,11 +81,22 @@ class Stream:
         if self.offline:
             self.account.spread_over(list(self._held_out))
         model = self.learner.model_for(knowledge)
-        run = Run(model, self.record, None, lambda: self._evaluate(lesson), self._seen, self._state)
+        method = Method.of(model.predictor, self.learner.settings, self.record.own)
+        doubt = cache(partial(doubt_of, model, self._learnt(lesson), method, None, self._answers))
+        evaluation = partial(self._evaluate, lesson, method, doubt)
+        run = Run(model, self.record, None, evaluation, self._seen, self._state, doubt)
+        run.answers = self._answers
         if folder is not None:
             run.knowledge.save(folder.task)
             run.finish(folder)
         return run
+
+    def _learnt(self, latest: Lesson) -> list[Examples]:
+        """The tasks so far whose training rows are at hand. Fewer of them leave more readings."""
+        names = [] if self.offline else self.account.tasks[:-1]
+        earlier = (self._tasks[name].split("train") for name in names if name in self._tasks)
+        used = (with_annotations_used(rows, self.learner.settings) for rows in earlier if len(rows))
+        return [*used, latest.examples]
 
     def _score(self) -> None:
         """Add a row to the matrices."""
@@ -94,13 +112,12 @@ class Stream:
                     scores[name]["stability"] = float((first == now).mean())
         self.account.scores.append(scores)
 
-    def _evaluate(self, latest: Lesson) -> Evaluation:
+    def _evaluate(self, latest: Lesson, method: Method, doubt: Callable[[], Doubt]) -> Evaluation:
         """On all tasks so far, with the audit of the latest."""
         model = self.learner.model_for(latest.examples.knowledge)
         knowledge = model.knowledge
         parts = [self._held_out[name] for name in self.account.tasks]
         usable = [p for p in parts if p.knowledge.given.keys() >= knowledge.given.keys()]
-        method = Method.of(model.predictor, self.learner.settings, self.record.own)
         problem, verdict = audit_training(model, latest.examples, latest.support, method)
         if len(self.account.tasks) > 1 and not self.offline:
             if verdict.unseen:
@@ -109,13 +126,13 @@ class Stream:
                 "This is the latest task alone. For the whole stream: longway audit --stream."
             )
         rows = Examples.joined([part.under(knowledge) for part in usable])
-        return evaluate(model, rows, problem, verdict)
+        return evaluate(model, rows, problem, verdict, doubt())
 
     def _state(self) -> dict[str, Tensor]:
         """All that later tasks need of the earlier ones."""
         state = self.learner.state_dict() | nested(readings=self._first_readings)
         for index, name in enumerate(self.account.tasks):
-            state |= _packed(self._held_out[name].spread(_KEPT_ROWS), index)
+            state |= packed(self._held_out[name].spread(_KEPT_ROWS), index)
         return state
 
     def restore(self, folder: stored.RunFolder) -> None:
@@ -130,26 +147,10 @@ class Stream:
         with stored.interpreting(folder.state):
             self.learner.load_state_dict(state, rules, folder.state)
             kept = {
-                name: _unpacked(state, index, self.learner.model_for(rules[index]).knowledge)
+                name: unpacked(state, index, self.learner.model_for(rules[index]).knowledge)
                 for index, name in enumerate(self.account.tasks)
             }
         self._held_out = kept | self._held_out
         self._first_readings = part_of(state, "readings")
         if (seen := folder.read_seen()) is not None:
             self._seen = seen
-
-
-def _packed(rows: Examples, index: int) -> dict[str, Tensor]:
-    inputs = {name: column.take(np.arange(len(rows))) for name, column in rows.inputs.items()}
-    cells = torch.tensor(np.column_stack([rows.lines, rows.splits, rows.values]))
-    return nested(**{f"inputs{index}": inputs}) | {f"rows{index}": cells}
-
-
-def _unpacked(state: State, index: int, knowledge: Knowledge) -> Examples:
-    cells = state[f"rows{index}"].numpy()
-    inputs = {
-        name: Column(InMemory(items), np.arange(len(items)))
-        for name, items in part_of(state, f"inputs{index}").items()
-    }
-    values, splits = cells[:, 2:].astype(np.int32), cells[:, 1].astype(np.int8)
-    return Examples(knowledge, inputs, values, splits, "rows that the run kept", cells[:, 0])

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.utils.data import Subset
 
 from longway.data.examples import Examples
 from longway.data.inputs.reader import InputReader
+from longway.data.inputs.stores import Column, InMemory
 from longway.data.loading import Data, read_examples, read_table_examples
 from longway.errors import DataError, LongwayError
 from longway.knowledge import Knowledge
@@ -21,6 +24,7 @@ from longway.tables.opening import open_table
 from longway.tables.reader import Table
 from longway.tables.rows import read_tasks, rows_by_task
 from longway.training.fitting.preparing import Lesson, prepare, read_support
+from longway.training.fitting.states import State, nested, part_of
 from longway.training.runs.fingerprint import Fingerprint
 from longway.training.scoring.streams import StreamRecord
 
@@ -94,3 +98,20 @@ def held_out(examples: Examples) -> Examples:
         if len(rows := examples.split(name)):
             return rows
     return examples.spread(1000)
+
+
+def packed(rows: Examples, index: int) -> dict[str, Tensor]:
+    """The rows that a stream keeps of its `index`-th task, as a part of its state."""
+    inputs = {name: column.take(np.arange(len(rows))) for name, column in rows.inputs.items()}
+    cells = torch.tensor(np.column_stack([rows.lines, rows.splits, rows.values]))
+    return nested(**{f"inputs{index}": inputs}) | {f"rows{index}": cells}
+
+
+def unpacked(state: State, index: int, knowledge: Knowledge) -> Examples:
+    cells = state[f"rows{index}"].numpy()
+    inputs = {
+        name: Column(InMemory(items), np.arange(len(items)))
+        for name, items in part_of(state, f"inputs{index}").items()
+    }
+    values, splits = cells[:, 2:].astype(np.int32), cells[:, 1].astype(np.int8)
+    return Examples(knowledge, inputs, values, splits, "rows that the run kept", cells[:, 0])

@@ -4,7 +4,8 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Unpack
 
 from torch import nn
@@ -28,6 +29,7 @@ from longway.training.fitting.schedule import check_device
 from longway.training.fitting.terms import Terms
 from longway.training.fitting.trainer import Observers, StepMetrics
 from longway.training.options import Options, asked_for, spelt_out
+from longway.training.runs.answers import Answers, doubt_of
 from longway.training.runs.fingerprint import Fingerprint
 from longway.training.runs.folder import RunFolder
 from longway.training.runs.learning import learn
@@ -123,10 +125,13 @@ def train(
         learn(learner, lesson, fingerprint, record, folder, observers)
         model = learner.model_for(task)
         method = Method.of(model.predictor, chosen, record.own)
-        evaluation = partial(evaluate_training, model, examples, lesson.support, method)
+        answers = Answers() if out is None else RunFolder(out).read_answers()
+        doubt = cache(partial(doubt_of, model, [examples], method, lesson.support, answers))
+        evaluation = partial(evaluate_training, model, examples, lesson.support, method, doubt)
         seen = fingerprint.of_training_rows().input_digests
-        run = Run(model, record, lesson.support, evaluation, seen)
-        run.reconstruction = learner.reconstruction
+        run = Run(model, record, lesson.support, evaluation, seen, None, doubt)
+        run.reconstruction, run.answers = learner.reconstruction, answers
+        run.path = None if out is None else Path(out).absolute()
         if folder is not None:
             run.finish(folder)
     return run.evaluated() if components.shares_weights else run

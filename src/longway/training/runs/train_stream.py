@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
 from longway import files
@@ -22,12 +23,13 @@ from longway.training.fitting.schedule import check_device
 from longway.training.fitting.terms import Terms
 from longway.training.fitting.trainer import Observers, StepMetrics
 from longway.training.options import StreamOptions, asked_for, spelt_out
+from longway.training.runs.answers import Answers
 from longway.training.runs.fingerprint import Fingerprint, digest
 from longway.training.runs.folder import RunFolder
 from longway.training.runs.record import Record, describe, difference, new_record
 from longway.training.runs.run import Run
 from longway.training.runs.stream import Stream
-from longway.training.runs.stream_data import Rules, StreamData, held_out, new_lessons, read_stream
+from longway.training.runs.stream_data import Rules, StreamData, new_lessons, read_stream
 from longway.training.runs.writing import Start, check_free, locked, writing
 
 _ELSEWHERE = "choose another folder, or pass --overwrite"
@@ -90,7 +92,8 @@ def train_stream(
         first = next(iter(tasks.values()))
         learner = Learner(base, first.shapes, chosen, components)
         record = new_record(first, chosen, components)
-        stream = Stream(learner, record, {name: held_out(rows) for name, rows in tasks.items()})
+        answers = Answers() if out is None else RunFolder(out).read_answers()
+        stream = Stream(learner, record, tasks, answers)
         if folder is not None:
             stream.restore(folder)
         else:
@@ -110,6 +113,7 @@ def train_stream(
             pending = pending[_resume_replacement(stream, folder, len(pending)) :]
         for lesson, fingerprint in pending:
             run = stream.learn(lesson, fingerprint, folder, observers)
+    run.path = None if out is None else Path(out).absolute()
     return run.evaluated() if components.shares_weights else run
 
 

@@ -62,7 +62,8 @@ def check_output(path: files.StrPath, inputs: Iterable[object], *, report: bool 
     files.keep_apart([path], inputs)
     target = Path(path).resolve()
     folder = RunFolder(target.parent)
-    own = {file.name for file in folder.files if not (report and file == folder.report)}
+    kept = [*folder.files, folder.answers]
+    own = {file.name for file in kept if not (report and file == folder.report)}
     if target.name.casefold() in own and folder.record.exists():
         raise DataError(f"writing {path} would replace a file of a run. Choose another place.")
 

@@ -1,5 +1,7 @@
 """Everything that the report shows about a model on some data."""
 
+from collections.abc import Callable
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -11,6 +13,7 @@ from longway.shortcuts import Problem, Support
 from longway.training.scoring.findings import LearntMap, learnt_map
 from longway.training.scoring.gallery import Shelf, gallery
 from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
+from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 from longway.training.scoring.verdicts import (
     LEARNT_ONE,
     Method,
@@ -44,6 +47,7 @@ class Evaluation(BaseModel):
     gallery: list[Shelf]
     learnt: LearntMap
     verdict: Verdict
+    rivals: Rivals = Rivals(cautions=[NOT_SEARCHED])
 
 
 def scored_splits(examples: Examples) -> dict[str, Examples]:
@@ -75,10 +79,12 @@ def confusions(examples: Examples, predictions: Predictions) -> list[Confusion]:
     return found[:_MOST_MATRICES]
 
 
-def evaluate(model: Model, examples: Examples, problem: Problem, verdict: Verdict) -> Evaluation:
+def evaluate(
+    model: Model, examples: Examples, problem: Problem, verdict: Verdict, doubt: Doubt
+) -> Evaluation:
     """The details are of the test rows, or else the validation rows, or else the training rows."""
     splits = scored_splits(examples)
-    predicted = {name: predict(model, rows) for name, rows in splits.items()}
+    predicted = {name: predict(model, rows, doubt=doubt) for name, rows in splits.items()}
     last = list(splits)[-1]
     learnt = learnt_map(problem, splits[last], predicted[last], verdict)
     if learnt.status == "shortcut":
@@ -92,6 +98,7 @@ def evaluate(model: Model, examples: Examples, problem: Problem, verdict: Verdic
         gallery=gallery(splits[last], predicted[last]),
         learnt=learnt,
         verdict=verdict,
+        rivals=doubt.rivals,
     )
 
 
@@ -114,7 +121,11 @@ def audit_training(
 
 
 def evaluate_training(
-    model: Model, examples: Examples, support: Support | None, method: Method
+    model: Model,
+    examples: Examples,
+    support: Support | None,
+    method: Method,
+    doubt: Callable[[], Doubt],
 ) -> Evaluation:
     """On the data that the model was trained with, and with the audit of that data."""
-    return evaluate(model, examples, *audit_training(model, examples, support, method))
+    return evaluate(model, examples, *audit_training(model, examples, support, method), doubt())

@@ -1,6 +1,7 @@
 """Inputs by the value predicted for them. A shortcut shows here with no annotation at all."""
 
 import base64
+import contextlib
 import io
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from longway.data.examples import Examples
 from longway.data.inputs import images
+from longway.data.inputs.stores import Column
 from longway.errors import DataError
 from longway.knowledge.variables import show
 from longway.nn.encoders.networks import is_image
@@ -55,18 +57,24 @@ def _exhibit(examples: Examples, row: int, name: str, confidence: float) -> Exhi
     column = examples.inputs[name]
     path = column.paths[column.items[row]] if column.paths else ""
     caption = f"row {examples.lines[row]}, {Path(path).name or name}: {confidence:.0%}"
-    tensor = column.take(np.array([row]))[0]
-    if is_image(tuple(tensor.shape)):
-        pixels = tensor[: 3 if len(tensor) >= 3 else 1].permute(1, 2, 0).squeeze(2)
-        if pixels.dtype.itemsize > 1:
-            pixels = pixels.float() - pixels.min()
-            pixels = pixels / pixels.max().clamp(min=1e-12) * 255
-        picture = Image.fromarray(pixels.byte().numpy())
-    else:
-        try:
-            picture = images.open_image(path)  # features, but from an image
-        except DataError:
-            return Exhibit(caption=caption)
+    if (picture := picture_of(column, row)) is None:
+        return Exhibit(caption=caption)
     picture.thumbnail((_SIDE, _SIDE))
     picture.save(stream := io.BytesIO(), "PNG")
     return Exhibit(caption=caption, png=base64.b64encode(stream.getvalue()).decode())
+
+
+def picture_of(column: Column, row: int, *, original: bool = False) -> Image.Image | None:
+    """An input as the network gets it, or with `original` as its file has it. None if no image."""
+    tensor = column.take(np.array([row]))[0]
+    pixels = is_image(tuple(tensor.shape))
+    if column.paths and (original or not pixels):  # features may come from an image, too
+        with contextlib.suppress(DataError):
+            return images.open_image(column.paths[column.items[row]])
+    if not pixels:
+        return None
+    tensor = tensor[: 3 if len(tensor) >= 3 else 1].permute(1, 2, 0).squeeze(2)
+    if tensor.dtype.itemsize > 1:
+        tensor = tensor.float() - tensor.min()
+        tensor = tensor / tensor.max().clamp(min=1e-12) * 255
+    return Image.fromarray(tensor.byte().numpy())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from longway import metrics
 from longway.data.examples import Examples
@@ -14,7 +15,9 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.model import Model, evaluating
 from longway.nn.reasoning import codec
+from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.training.scoring.rivals import Doubt
 
 _INPUTS_PER_BATCH = 512
 
@@ -27,33 +30,67 @@ class Predictions:
     confidence: NDArray[np.float32]
     restricted: Rows
     """The most likely position among those that were asked for."""
+    probabilities: dict[int, NDArray[np.float32]]
+    """By slot, `(rows, values)`: for every concept, and for the labels if they were asked for."""
 
 
 def predict(
-    model: Model, examples: Examples, among: Mapping[str, Sequence[int]] | None = None
+    model: Model,
+    examples: Examples,
+    among: Mapping[str, Sequence[int]] | None = None,
+    *,
+    doubt: Doubt | None = None,
+    of_labels: bool = False,
 ) -> Predictions:
-    """`among` gives, by variable, the positions from which `restricted` is chosen."""
+    """The values are the model's own. With `doubt`, their probabilities allow for rival readings.
+
+    Args:
+        among: by variable, the positions from which `restricted` is chosen.
+        of_labels: keep the probabilities of the labels' values too.
+    """
     knowledge = examples.knowledge
-    confidence = np.ones(examples.values.shape, np.float32)
-    found = Predictions(examples.values.copy(), confidence, examples.values.copy())
+    kept = knowledge.concept_slots + (knowledge.label_slots if of_labels else ())
+    found = Predictions(
+        examples.values.copy(),
+        np.ones(examples.values.shape, np.float32),
+        examples.values.copy(),
+        {s: np.zeros((len(examples), len(knowledge.slots[s].domain)), np.float32) for s in kept},
+    )
     size = 1 + _INPUTS_PER_BATCH // len(examples.inputs)
     for start, batch in zip(range(0, len(examples), size), examples.batches(size), strict=True):
         batch = codec.on_device(batch, model.perception.order.device)
         with evaluating(model), torch.no_grad():
-            logits = model(batch)
+            logits, marginals = _marginals(model, batch, doubt)
             _require_numbers(ConceptDistribution.of(knowledge, logits), examples, start)
-            result = model.decide(logits, batch)
-            marginals = model.log_marginals(logits, batch) if among else {}
+            result = model.predictor.predict(model.with_given(logits, batch))
         for name, variable in (knowledge.concepts | knowledge.labels).items():
             values, rows = result[name], len(result[name])
             cells = slice(start, start + rows), slice(variable.slots.start, variable.slots.stop)
-            found.positions[cells] = codec.positions(variable, values, (rows,), values).cpu()
-            probability = result[codec.companion(knowledge, name, "confidence")]
-            confidence[cells] = probability.reshape(rows, -1).to("cpu", torch.float32)
+            positions = codec.positions(variable, values, (rows,), values)
+            log_probs = marginals[name].reshape(rows, len(variable.slots), -1)
+            found.positions[cells] = positions.cpu()
+            found.confidence[cells] = _chances(codec.picked(log_probs, positions))
+            for slot, own in zip(variable.slots, log_probs.unbind(1), strict=True):
+                if slot in found.probabilities:
+                    found.probabilities[slot][cells[0]] = _chances(own)
             if among:
-                best = marginals[name][..., among[name]].argmax(-1).reshape(rows, -1).cpu()
+                best = log_probs[..., among[name]].argmax(-1).cpu()
                 found.restricted[cells] = np.array(among[name])[best.numpy()]
     return found
+
+
+def _marginals(model: Model, batch: Batch, doubt: Doubt | None) -> tuple[Batch, Batch]:
+    """The model's own logits, and each variable's log-probabilities."""
+    if doubt is None or not doubt.mean:
+        logits = model(batch)
+        return logits, model.log_marginals(logits, batch)
+    perception = model.perception
+    outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
+    return perception.named(outputs), doubt.log_marginals(model, outputs, batch)
+
+
+def _chances(log_probs: Tensor) -> Tensor:
+    return log_probs.exp().clamp(max=1).to("cpu", torch.float32)
 
 
 def _require_numbers(concepts: ConceptDistribution, examples: Examples, start: int) -> None:
@@ -119,4 +156,23 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
         for name, function in functions.items():
             result[f"{role}_{name}"] = float(np.mean([function(*g) for g in groups if len(g[0])]))
         result[f"{role}_ece"] = metrics.ece(np.nan_to_num(confidence), true == guess)
-    return result
+    return result | _proper_scores(examples, predictions)
+
+
+def _proper_scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
+    """The concepts' log loss and Brier score, as means over the cells whose truth is known."""
+    known = {s: examples.values[:, s] != UNKNOWN for s in examples.knowledge.concept_slots}
+    pairs = [
+        (examples.values[rows, slot], np.nan_to_num(predictions.probabilities[slot][rows]))
+        for slot, rows in known.items()
+        if rows.any()
+    ]
+    weights = [len(true) for true, _ in pairs]
+    return {
+        name: float(np.average([function(*pair) for pair in pairs], weights=weights))
+        for name, function in {
+            "concept_log_loss": metrics.log_loss,
+            "concept_brier": metrics.brier,
+        }.items()
+        if pairs
+    }

@@ -33,9 +33,9 @@ class Prototypes:
         chances = torch.cat(list(groups), 1)
         targets = (targets - targets.mean(0)).to(chances)
         prototypes = self._fit([group.detach() for group in groups], targets)
-        errors = (targets - chances @ prototypes).square().sum(1)
-        own_prototypes = prototypes.split([group.shape[1] for group in groups])
-        for group, own in zip(groups, own_prototypes, strict=True):
+        by_group = _shared_out(prototypes.split([group.shape[1] for group in groups]))
+        errors = (targets - chances @ torch.cat(by_group)).square().sum(1)
+        for group, own in zip(groups, by_group, strict=True):
             errors = errors + group @ own.square().sum(1) - (group @ own).square().sum(1)
         return errors.mean() / targets.square().sum(1).mean().clamp(min=1e-12)
 
@@ -49,8 +49,24 @@ class Prototypes:
             square = square.lerp(self._moments[0], _MEMORY)
             cross = cross.lerp(self._moments[1], _MEMORY)
         self._moments = square, cross
-        solved: Tensor = torch.linalg.solve(square + _RIDGE * torch.eye(len(square)).to(square), cross)
+        solved: Tensor = torch.linalg.solve(
+            square + _RIDGE * torch.eye(len(square)).to(square), cross
+        )
         return solved
+
+
+def _shared_out(prototypes: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Leave each feature mostly to the group that explains it best, as in product quantisation.
+
+    Otherwise every group takes a little of every part of an image, and none reads one part alone.
+    """
+    if len(prototypes) == 1:
+        return prototypes
+    centred = [own - own.mean(0) for own in prototypes]
+    variances = torch.stack([own.square().mean(0) for own in centred]) + 1e-20
+    claims = variances / variances.sum(1, keepdim=True)
+    shares = (claims / claims.amax(0)) ** 4
+    return [own * share for own, share in zip(centred, shares, strict=True)]
 
 
 def appearance(inputs: Tensor) -> Tensor:

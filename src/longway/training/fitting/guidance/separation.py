@@ -6,9 +6,10 @@ keep the same company. None of this needs any concept truth.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import torch
@@ -20,6 +21,7 @@ from longway.nn import LossPart, Model, Step
 from longway.nn.encoders.perception import per_input
 from longway.nn.encoders.renaming import joint_probabilities
 from longway.nn.reasoning import codec
+from longway.settings import Settings
 from longway.shortcuts import taught_outputs
 from longway.training.fitting.guidance import examining
 from longway.training.fitting.guidance.expectations import Expectations
@@ -35,7 +37,8 @@ _PROBE_ROWS = 1000
 _MOST_COMPANY = 512
 _IN_USE = 0.15
 """A value is in use if it is predicted at least this often, as a share of how often it is expected."""
-_TEMPER = 0.5
+_EXPLAINED = 0.12
+"""A label loss that leaves little room for a merge."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,31 @@ class Weights:
 
     spread: float
     looks: float
+    looks_later: float
+    """After the first leg it is lower, so that in the end the labels decide."""
     company: float
     rate: float
     """A factor on the learning rate."""
 
 
-_RECIPES = (
-    Weights(spread=3, looks=4, company=2, rate=0.5),
+_JOINTLY = (
+    Weights(spread=3, looks=4, looks_later=2, company=4, rate=0.5),
+    Weights(spread=4, looks=2, looks_later=1, company=6, rate=1),
+    Weights(spread=3, looks=4, looks_later=2, company=2, rate=0.5),
+    Weights(spread=3, looks=4, looks_later=2, company=2, rate=1),
 )
+_BY_CONCEPT = (
+    Weights(spread=2, looks=15, looks_later=1, company=2, rate=1.5),
+    Weights(spread=2, looks=15, looks_later=1.5, company=2, rate=1),
+    Weights(spread=2, looks=2, looks_later=2, company=2, rate=0.5),
+)
+"""Looks alone go first here, until each concept has settled on its own part of the input."""
+_AFTERWARDS = Weights(spread=1, looks=0, looks_later=0, company=0, rate=0.5)
+"""Left to the labels alone, at the full rate, a model may merge again what a trial has split."""
 
 
 class Separation(LossPart):
-    """Adds the terms `spread`, `looks` and `company`, during a `trial`."""
+    """Adds the term `spread`, and during a `trial` also `looks` and `company`."""
 
     def __init__(self, model: Model, train: Examples) -> None:
         self._model = model
@@ -71,8 +87,10 @@ class Separation(LossPart):
                 self._groups[index] = [[output] for output in outputs]
             elif outputs:
                 self._groups[index] = [outputs]
-        self.weights = _RECIPES[0]
+        self._jointly = all(len(groups) == 1 for groups in self._groups.values())
+        self.weights = _AFTERWARDS
         self._prototypes: dict[tuple[str, int], Prototypes] = {}
+        self._looks: deque[Tensor] = deque(maxlen=30)
         self._active = False
 
     def batch_size(self, most: int) -> int:
@@ -80,31 +98,46 @@ class Separation(LossPart):
         inputs = max(len(encoder.inputs) for encoder in self._model.perception.encoders)
         return min(most, max(_LEAST_ROWS, _INPUTS_PER_BATCH // inputs))
 
+    def afterwards(self, settings: Settings, rows: int) -> Settings:
+        """For the epochs. By default they see as many inputs as they would in a trial's batches."""
+        share = self.batch_size(settings.batch_size) / settings.batch_size
+        return settings.model_copy(
+            update={"epochs": settings.epochs or max(1, round(share * settings.epochs_for(rows)))}
+        )
+
+    def _recipe(self, number: int) -> Weights:
+        recipes = _JOINTLY if self._jointly else _BY_CONCEPT
+        return recipes[number % len(recipes)]
+
     @contextmanager
     def trial(self, number: int) -> Iterator[None]:
         """Augmentation is off in a trial, since it would blur what inputs look like."""
         perception = self._model.perception
         augmented, perception.augmented = perception.augmented, False
-        self.weights, self._active = _RECIPES[number % len(_RECIPES)], True
+        self.weights, self._active = self._recipe(number), True
         self._prototypes = {}
+        self._looks.clear()
         try:
             yield
         finally:
-            perception.augmented, self._active = augmented, False
+            perception.augmented, self._active, self.weights = augmented, False, _AFTERWARDS
 
-    def rename(self) -> bool:
+    def end_leg(self) -> bool:
         """Permute values where that fits the labels better. Returns whether any moved."""
+        self.weights = replace(self.weights, looks=self.weights.looks_later)
         if moved := permute_values(self._model.perception, self._probe):
             self._prototypes = {}
         return moved
 
     def terms(self, step: Step) -> dict[str, Tensor]:
-        if not self._active or not self._groups:
+        if not self._groups:
             return {}
         chances = {index: self._chances(index, step.outputs[index]) for index in self._groups}
         found: dict[str, list[Tensor]] = {"spread": [], "looks": [], "company": []}
         for index, groups in chances.items():
             found["spread"].append(self._spread(index, [group.mean(0) for group in groups]))
+            if not self._active:
+                continue
             targets = {"company": self._company(step, index, chances)}
             if step.inputs[index].is_floating_point():
                 targets["looks"] = appearance(step.inputs[index])
@@ -112,6 +145,8 @@ class Separation(LossPart):
                 if target is not None:
                     prototypes = self._prototypes.setdefault((name, index), Prototypes())
                     found[name].append(prototypes.unexplained(groups, target) * len(groups))
+        if found["looks"]:
+            self._looks.append(torch.stack(found["looks"]).sum().detach())
         return {
             name: getattr(self.weights, name) * torch.stack(terms).sum()
             for name, terms in found.items()
@@ -124,10 +159,10 @@ class Separation(LossPart):
         return [joint_probabilities([log_probs[o] for o in group]) for group in self._groups[index]]
 
     def _expected(self, index: int) -> list[Tensor]:
-        """For each group, how often each joint value should be predicted."""
+        """For each group, the shares of its joint values: between the labels' hint and uniform."""
         alone = self._expectations.frequencies[index]
         joint = (reduce(torch.kron, [alone[o] for o in group]) for group in self._groups[index])
-        return [functional.normalize(shares**_TEMPER, p=1, dim=0) for shares in joint]
+        return [functional.normalize(shares.sqrt(), p=1, dim=0) for shares in joint]
 
     def _spread(self, index: int, shares: Sequence[Tensor]) -> Tensor:
         """KL(the shares of the joint values ‖ the expected ones), summed over the groups."""
@@ -161,18 +196,24 @@ class Separation(LossPart):
         """How well the model does as it stands, and the joint values that it predicts."""
         trial, _ = examining.examine(self._model, self._probe, self._expectations, {})
         values = torch.from_numpy(survey(self._model.perception, self._probe).values).long()
-        spread, unused, predicted = 0.0, 0, []
+        spread, unused, columns = 0.0, 0, []
         for index, groups in self._groups.items():
             encoder = self._model.perception.encoders[index]
-            cells = torch.cat([values[:, item.slots] for item in encoder.inputs])
             shares = []
             for group, expected in zip(groups, self._expected(index), strict=True):
-                joint = torch.zeros(len(cells), dtype=torch.long)
+                joint = torch.zeros(len(encoder.inputs), len(values), dtype=torch.long)
                 for output in group:
-                    joint = joint * len(encoder.domains[output]) + cells[:, output]
-                shares.append((joint.bincount(minlength=len(expected)) / len(joint)).to(expected))
+                    slots = [item.slots[output] for item in encoder.inputs]
+                    joint = joint * len(encoder.domains[output]) + values[:, slots].T
+                counts = joint.flatten().bincount(minlength=len(expected)).to(expected)
+                shares.append(counts / counts.sum())
                 unused += int((shares[-1] < _IN_USE * expected).sum())
-                predicted.append(joint)
+                columns += list(joint)
             spread += float(self._spread(index, shares))
-        trial = trial.model_copy(update={"frequency_loss": spread, "unused": unused})
-        return trial, torch.stack(predicted) if predicted else values
+        findings = {
+            "frequency_loss": spread,
+            "unused": unused,
+            "unexplained": float(torch.stack(list(self._looks)).mean()) if self._looks else 0.0,
+            "conclusive": self._jointly and not unused and trial.label_loss <= _EXPLAINED,
+        }
+        return trial.model_copy(update=findings), torch.stack(columns) if columns else values[:0]

@@ -10,12 +10,13 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from longway import metrics
 from longway.nn import Perception
 from longway.settings import Settings
 from longway.training.fitting.states import State, nested, part_of
 
 _LEAST_TRIALS = 3
-_MOST_LEGS = 4
+_MOST_LEGS, _PROGRESS, _SAME_PARTITION = 4, 0.85, 0.85
 _SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
 
 
@@ -31,6 +32,10 @@ class Trial(BaseModel):
     """The same for the inputs that look most like them."""
     unused: int | None = None
     """In a trial that only tells inputs apart, how many values it hardly ever predicts."""
+    unexplained: float = 0.0
+    """In such a trial, the share of the inputs' appearance that their values do not explain."""
+    conclusive: bool = False
+    """Whether such a trial explains the labels with every joint value in use, and so merges none."""
 
     @property
     def agreement(self) -> float:
@@ -41,7 +46,7 @@ class Trial(BaseModel):
     @property
     def score(self) -> float:
         """Lower is better."""
-        score = self.label_loss + self.frequency_loss + 1 - self.agreement
+        score = self.label_loss + self.frequency_loss + self.unexplained + 1 - self.agreement
         return math.inf if math.isnan(score) else score
 
 
@@ -76,7 +81,20 @@ def recipe_for(number: int) -> Recipe:
 
 
 def worth_a_leg(legs: list[Trial], renamed: bool) -> bool:
-    return len(legs) < _MOST_LEGS
+    """Whether a trial that tells inputs apart should go on, after `legs`."""
+    if legs[-1].conclusive or len(legs) >= _MOST_LEGS:
+        return False
+    return renamed or len(legs) < 2 or legs[-1].label_loss < _PROGRESS * legs[-2].label_loss
+
+
+def _same_partitions(one: Tensor, other: Tensor) -> bool:
+    """Whether two trials tell the same inputs apart, under any names. Both are `(outputs, rows)`."""
+
+    def overlap(first: Tensor, second: Tensor) -> float:
+        counts = metrics.confusion(first, second)
+        return float(min(counts.max(axis=0).sum(), counts.max(axis=1).sum()) / len(first))
+
+    return all(any(overlap(own, theirs) >= _SAME_PARTITION for theirs in other) for own in one[:8])
 
 
 class Restarts:
@@ -113,9 +131,12 @@ class Restarts:
         """Whether the trials are spent, or the best is convincing and another has its concepts."""
         if len(self._trials) >= self._settings.restarts:
             return True
-        if len(self._trials) < _LEAST_TRIALS:
+        if len(self._trials) < _LEAST_TRIALS and not any(t.conclusive for t in self._trials):
             return False
         best = self._concepts[str(self._best_number)]
+        if (trial := self._trials[self._best_number]).unused is not None:
+            alike = sum(_same_partitions(best, found) for found in self._concepts.values())
+            return trial.conclusive or (not trial.unused and alike >= 2)
         shares = [float((found == best).float().mean()) for found in self._concepts.values()]
         confirmed = sum(share >= _SAME_CONCEPTS for share in shares) >= 2
         return confirmed and self._trials[self._best_number].agreement >= _CONVINCING

@@ -1,0 +1,172 @@
+"""`teach`, `ask`, `answer` and `diagnose`."""
+
+from __future__ import annotations
+
+import threading
+import webbrowser
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import longway as lw
+from longway.cli.auditing import TimeLimit
+from longway.cli.common import (
+    EncoderName,
+    Json,
+    Labels,
+    TaskPath,
+    emit,
+    import_factory,
+    progress_bars,
+)
+from longway.cli.flags import passed, with_flags
+from longway.cli.runs import Backbone, Device, RunPath, Table, check_out, load
+from longway.errors import LongwayError
+from longway.progress import silent
+from longway.settings import Settings
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS
+from longway.text import section, wrapped
+
+
+@with_flags(Settings, but=["guided"])
+def teach(
+    task: TaskPath,
+    data: Table,
+    out: Annotated[
+        Path, typer.Option(metavar="RUN", help="The run folder to write, or to go on teaching.")
+    ],
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="By default, any free one.")
+    ] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
+    encoder: EncoderName = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Train a run that is there anew. Answers are kept.")
+    ] = False,
+    **settings: Any,
+) -> None:
+    """Train, then settle what the concepts mean by answering a few questions in a local page."""
+    from longway.teaching.page import Page  # it needs torch, unlike --help
+
+    with Page(port) as page:  # a port that is taken is found out before the training
+        run = _run_to_teach(task, data, out, encoder, overwrite, passed(settings))
+        with progress_bars() as run.progress:
+            teacher = lw.teaching.Teacher(run, data)
+            teacher.settle()
+        run.progress = silent
+        page.serve(teacher, ready=partial(_announce, browser=browser))
+    print(f"\n{teacher.run}\n\nThe run is in {out}. To see what it learnt: longway report {out}")
+
+
+def _announce(address: str, *, browser: bool) -> None:
+    print(f"Answer the questions at {address}")
+    print("Every answer is saved at once. To stop, press Ctrl-C.", flush=True)
+    if browser:  # in a thread, since a browser in the terminal would hold up the server
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+
+def _run_to_teach(
+    task: Path,
+    data: Path,
+    out: Path,
+    encoder: str | None,
+    overwrite: bool,
+    settings: dict[str, Any],
+) -> lw.Run:
+    from longway.training.runs.folder import RunFolder
+
+    knowledge, folder = lw.Knowledge.load(task), RunFolder(out)
+    if overwrite or not (folder.record.exists() and folder.read_record(finished=False).finished):
+        with progress_bars() as progress:
+            own: dict[str, Any] = {"encoders": import_factory(encoder), "progress": progress}
+            return lw.train(
+                knowledge, data, guided=True, out=out, overwrite=overwrite, **own, **settings
+            )
+    run = load(out, encoder, settings.pop("device", "cpu"), settings.get("backbone"))
+    asked = Settings.checked(**settings)
+    changed = [name for name in settings if getattr(asked, name) != getattr(run.settings, name)]
+    if changed or knowledge.tables != run.knowledge.tables:
+        raise LongwayError(
+            f"{out} holds a run with another {changed[0] if changed else 'task'}. Choose another "
+            "folder, or pass --overwrite."
+        )
+    return run
+
+
+def ask(
+    run: RunPath,
+    data: Table,
+    out: Annotated[Path, typer.Option(metavar="CSV", help="The table of questions to write.")],
+    count: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most inputs to ask about.")
+    ] = None,
+    check: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Draw so many at random, to measure the accuracy."),
+    ] = None,
+    encoder: EncoderName = None,
+    device: Device = "cpu",
+    backbone: Backbone = None,
+    as_json: Json = False,
+) -> None:
+    """Write the questions that are open now. Fill in their `answer` column for `longway answer`."""
+    from longway.teaching.sheets import require_taken, write_questions
+
+    check_out(out, encoder, data)
+    loaded = load(run, encoder, device, backbone)
+    with progress_bars() as loaded.progress:
+        teacher = lw.teaching.Teacher(loaded, data)
+        check_out(out, encoder, loaded.record.data, *teacher.material.whole.files)
+        require_taken(out, loaded.answers.ledger)
+        questions = teacher.ask(count=count, check=check)
+    write_questions(out, questions)
+    inputs = len({(question["row"], question["input"]) for question in questions})
+    news = (
+        f"Wrote {len(questions):,} question(s) about {inputs:,} input(s) to {out}. Fill in the "
+        "column 'answer', with ? where you cannot tell. Then:"
+    )
+    command = f"  longway answer {run} --data {data} --answers {out}"
+    lines = [
+        *([*wrapped([news]), command] if questions else ["No question is open."]),
+        *section("Readings", wrapped(loaded.rivals.sentences)),
+        *section("Warnings", wrapped(loaded.rivals.warnings)),
+    ]
+    summary = {"out": str(out), "questions": len(questions), "inputs": inputs}
+    emit(as_json, summary | loaded.rivals.to_json(), "\n".join(lines))
+
+
+def answer(
+    run: RunPath,
+    data: Table,
+    answers: Annotated[
+        Path, typer.Option(metavar="CSV", help="The questions, with your answers filled in.")
+    ],
+    encoder: EncoderName = None,
+    device: Device = "cpu",
+    backbone: Backbone = None,
+    as_json: Json = False,
+) -> None:
+    """Keep answers in the run, and rename or retrain it as they require."""
+    loaded = load(run, encoder, device, backbone)
+    with progress_bars() as loaded.progress:
+        outcome = loaded.answer(data, answers)
+    summary = {"run": str(run), **outcome.to_json(), "metrics": loaded.metrics}
+    command = f"\n\nNext: longway ask {run} --data {data} --out {answers}"
+    emit(as_json, summary, f"{outcome}{'' if outcome.done else command}")
+
+
+def diagnose(
+    task: TaskPath,
+    predictions: Annotated[
+        Path,
+        typer.Option(metavar="CSV", help="Predicted concepts, observed labels, and any true_NAME."),
+    ],
+    labels: Labels = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
+    as_json: Json = False,
+) -> None:
+    """Say which concepts of any model to distrust, and which rows to look at."""
+    result = lw.diagnose(lw.Knowledge.load(task, labels=labels), predictions, time_limit=time_limit)
+    emit(as_json, result.to_json(), result)

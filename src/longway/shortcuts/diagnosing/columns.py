@@ -1,0 +1,92 @@
+"""Reading a table of predicted concepts, observed labels and, for some rows, true concepts."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from longway.errors import DataError
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.tables import cells
+from longway.tables.opening import TableLike, confidence_columns, open_table, records_of
+from longway.tables.reader import Table, refuse
+from longway.tables.rows import read_observations, read_values
+
+
+@dataclass(frozen=True)
+class Predicted:
+    table: Table
+    rows: Rows
+    """Predicted concepts, with the observed labels and givens."""
+    truth: Rows
+    """The same, with the true concepts where they are known."""
+    warnings: list[str]
+
+
+def _truth_columns(knowledge: Knowledge, name: str) -> list[str]:
+    columns = f"true_{name}", f"{name}_true", f"{name}_truth"
+    return [column for column in columns if column not in knowledge.declared.names]
+
+
+def read_predictions(knowledge: Knowledge, source: TableLike) -> Predicted:
+    table, beside = _opened(knowledge, source)
+    rows = read_values(
+        knowledge, table, filled=knowledge.concept_slots, slots=knowledge.concept_slots
+    )
+    known = _truth(knowledge, beside)
+    labels = [slot for slot in knowledge.label_slots if slot not in known]
+    observed = [*knowledge.given_slots, *labels]
+    if len(labels) == len(knowledge.label_slots):
+        rows[:, observed] = read_observations(knowledge, table)[:, observed]
+    else:
+        found = read_values(knowledge, table, filled=knowledge.given_slots, slots=observed)
+        rows[:, observed] = found[:, observed]
+    truth = rows.copy()
+    truth[:, knowledge.concept_slots] = UNKNOWN
+    for slot, positions in known.items():
+        truth[:, slot] = positions
+    rows[:, knowledge.label_slots] = truth[:, knowledge.label_slots]
+    names = (knowledge.slots[slot].name for slot in labels)
+    warnings = [
+        f"The label {name!r} has a confidence column, so it may be predicted and not observed. Then "
+        f"the model's mistakes do not show. Add the observed label as a column 'true_{name}'."
+        for name in names
+        if any(table.find(column) is not None for column in confidence_columns(knowledge, name))
+    ]
+    return Predicted(table, rows, truth, warnings[:1])
+
+
+def _opened(knowledge: Knowledge, source: TableLike) -> tuple[Table, Table]:
+    """The table, and one that has its columns of truth."""
+    if isinstance(source, Table | str | os.PathLike):
+        table = open_table(knowledge, source)
+        return table, table
+    records = list(records_of(source))
+    table = open_table(knowledge, records, "the predictions")
+    truths = [_true_cells(knowledge, record) for record in records]
+    beside = open_table(knowledge, truths, "the truth of the predictions")
+    return table, replace(beside, header=[f"true_{name}" for name in beside.header])
+
+
+def _true_cells(knowledge: Knowledge, record: Any) -> dict[str, Any]:
+    names: Iterable[str] = [*knowledge.declared.variables, *knowledge.declared.slot_index]
+    columns = ((name, column) for name in names for column in _truth_columns(knowledge, name))
+    own = record if isinstance(record, Mapping) else {}
+    return {name: own[column] for name, column in columns if column in own}
+
+
+def _truth(knowledge: Knowledge, table: Table) -> dict[int, Rows]:
+    """By slot, the positions in its column of truth, if it has one."""
+    found, problems = {}, list[str]()
+    for index in (*knowledge.concept_slots, *knowledge.label_slots):
+        slot = knowledge.slots[index]
+        columns = [c for c in _truth_columns(knowledge, slot.name) if table.find(c) is not None]
+        if len(columns) > 1:
+            raise DataError(
+                f"{table.name}: {columns[0]!r} and {columns[1]!r} mean the same. Keep one."
+            )
+        if columns:
+            found[index] = cells.positions(table, columns[0], slot.domain, problems)
+    refuse(problems)
+    return found

@@ -1,0 +1,167 @@
+"""`Material`: the rows that a run is taught on, and the inputs in them that can be asked about."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longway.data.examples import Examples
+from longway.data.loading import Data
+from longway.errors import DataError, listing
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.variables import Input
+from longway.nn.encoders.networks import is_image
+from longway.tables.opening import open_table
+from longway.tables.reader import tidy
+from longway.tables.rows import read_tasks
+from longway.training.fitting.preparing import with_annotations_used
+from longway.training.runs.answers import Cell
+from longway.training.runs.run import Run
+from longway.training.runs.stream_data import read_stream
+
+_SHOWN_FEATURES = 200
+
+
+class Item(NamedTuple):
+    """One input of one training row. The row is an index into `Material.train`."""
+
+    row: int
+    input: str
+
+
+class Material:
+    """A table or a data set, read as the run's own was.
+
+    Attributes:
+        tasks: by name, all rows of each task, under its own rules. A single task has the name "".
+        train: the training rows of them all, with their inputs and annotations alone.
+    """
+
+    def __init__(self, run: Run, data: Data) -> None:
+        self.knowledge, self._data = run.knowledge, data
+        self.tasks = _read_tasks(run, data)
+        parts = (with_annotations_used(t.split("train"), run.settings) for t in self.tasks.values())
+        self.training = [part for part in parts if len(part)]
+        """The training rows of each task that has any."""
+        if not self.training:
+            source = next(iter(self.tasks.values())).source
+            raise DataError(f"{source}: no row has the split 'train', so none can be asked about.")
+        self.train = Examples.joined([_bare(part, run.knowledge) for part in self.training])
+        self.inputs: dict[str, Input] = {item.name: item for item in run.knowledge.declared.inputs}
+        self.shapes = self.train.shapes
+        self._digests: dict[int, int] = {}
+
+    @property
+    def whole(self) -> Examples:
+        """The rows of every split, under the run's rules, as far as they have its givens."""
+        given = self.knowledge.given.keys()
+        usable = [task for task in self.tasks.values() if task.knowledge.given.keys() >= given]
+        return Examples.joined([task.under(self.knowledge) for task in usable])
+
+    @cached_property
+    def row_numbered(self) -> dict[int, int]:
+        """From the number that a spreadsheet gives a training row to its index."""
+        return {line: row for row, line in enumerate(self.train.lines.tolist())}
+
+    def digest(self, row: int) -> int:
+        if row not in self._digests:
+            self._digests[row] = int(self.train.rows([row]).input_digests()[0])
+        return self._digests[row]
+
+    def find(self, cell: Cell) -> Item | None:
+        """Where an earlier question's input is now. The table may have been sorted since."""
+        row = self.row_numbered.get(cell.row)
+        if row is None or self.digest(row) != cell.digest:
+            row = self._row_with_digest.get(cell.digest)
+        return None if row is None else Item(row, cell.input)
+
+    @cached_property
+    def _row_with_digest(self) -> dict[int, int]:
+        return {digest: row for row, digest in enumerate(self.train.input_digests().tolist())}
+
+    @cached_property
+    def identities(self) -> dict[str, NDArray[np.int64]]:
+        """By input, a number for each row. Two cells that name the same file have the same."""
+        numbers: dict[object, int] = {}
+        found = {}
+        for name, column in self.train.inputs.items():
+            items = column.items.tolist()
+            keys = [(column.paths and column.paths[i]) or (id(column.store), i) for i in items]
+            found[name] = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        return found
+
+    def identity(self, item: Item) -> int:
+        return int(self.identities[item.input][item.row])
+
+    @cached_property
+    def _file_cells(self) -> dict[str, dict[int, str]]:
+        """By input and row number, the text that the table has for its file."""
+        if not isinstance(self._data, str | os.PathLike):
+            return {}
+        table = open_table(self.knowledge, self._data)
+        names = [name for name, item in self.inputs.items() if not item.columns]
+        return {name: dict(zip(table.lines, table.column(name), strict=True)) for name in names}
+
+    def file(self, item: Item) -> str:
+        if item.input in self._file_cells:
+            return tidy(self._file_cells[item.input][int(self.train.lines[item.row])])
+        column = self.train.inputs[item.input]
+        return column.paths[column.items[item.row]] if column.paths else ""
+
+    def features(self, item: Item) -> list[tuple[str, str]] | None:
+        """The first numbers of an input, with their names, or None if it is a picture."""
+        form = self.train.formats.get(item.input)
+        if is_image(self.shapes[item.input]) or (form is not None and form.kind == "image"):
+            return None
+        numbers = (
+            self.train.inputs[item.input].take(np.array([item.row])).flatten()[:_SHOWN_FEATURES]
+        )
+        names = (form and form.columns) or range(len(numbers))
+        return [(str(name), f"{n:.6g}") for name, n in zip(names, numbers.tolist(), strict=False)]
+
+    def cell(self, item: Item, slot: int) -> Cell:
+        return Cell(
+            digest=self.digest(item.row),
+            row=int(self.train.lines[item.row]),
+            input=item.input,
+            file=self.file(item),
+            concept=self.knowledge.slots[slot].name,
+        )
+
+    def blank_slots(self, item: Item) -> list[int]:
+        """The concepts of an input that the table does not annotate."""
+        slots = self.inputs[item.input].slots
+        return [slot for slot in slots if self.train.values[item.row, slot] == UNKNOWN]
+
+
+def _read_tasks(run: Run, data: Data) -> dict[str, Examples]:
+    """Of a stream, the tasks that it has learnt. Rows with no `task` column are of the latest."""
+    account = run.record.stream
+    if account is None:
+        return {"": run.read(data)}
+    if isinstance(data, str | os.PathLike):
+        names = read_tasks(open_table(run.knowledge, data))
+    else:
+        names = run.read(data, labelled=False).tasks
+    if names is None:
+        return {account.tasks[-1]: run.read(data)}
+    rules = {
+        name: Knowledge.from_tables(tables, f"the rules of task {name}")
+        for name, tables in zip(account.tasks, account.rules, strict=True)
+        if name in names and tables != run.knowledge.tables
+    }
+    tasks = read_stream(run.knowledge, data, rules, run.reader())
+    if learnt := {name: tasks[name] for name in account.tasks if name in tasks}:
+        return learnt
+    source = next(iter(tasks.values())).source
+    raise DataError(f"{source} has no task that the run has learnt: {listing(account.tasks)}.")
+
+
+def _bare(rows: Examples, knowledge: Knowledge) -> Examples:
+    values = np.full((len(rows), len(knowledge.slots)), UNKNOWN, np.int32)
+    values[:, knowledge.concept_slots] = rows.values[:, knowledge.concept_slots]
+    return replace(rows, knowledge=knowledge, values=values)

@@ -1,0 +1,116 @@
+"""`Pool`: the inputs of one encoder from which questions are chosen."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from longway.data.inputs.stores import Chained, Indices
+from longway.knowledge.diagram import UNKNOWN
+from longway.tables.consistency import consistent
+from longway.teaching.material import Item, Material
+from longway.training.fitting.guidance.prototypes import appearance
+from longway.training.scoring.weighing import Weighing, cells
+
+_SUREST_SHARE, _COMPARED = 0.3, 150
+
+
+class Pool:
+    """The surveyed inputs, numbered `input * rows + row`. A *kind* is a predicted joint value.
+
+    Attributes:
+        values, sureness: `(inputs, outputs)`, before any renaming.
+        taught: the outputs that make up a kind.
+        kinds: a row of `values` for each kind.
+        kind_of: for each input.
+        open: whether the table leaves some taught concept of an input blank.
+        given_up: the outputs that the person mostly cannot tell.
+    """
+
+    def __init__(self, weighing: Weighing, material: Material, index: int) -> None:
+        self.index, self.encoder = index, weighing.encoders[index]
+        self._material, self._feeds = material, weighing.model.perception.feeds[index]
+        lines = np.concatenate([rows.lines for rows in weighing.rows]).tolist()
+        self._rows = np.array([material.row_numbered[line] for line in lines])
+        self.values = cells(self.encoder, np.concatenate([s.values for s in weighing.surveys]))
+        self.sureness = cells(self.encoder, np.concatenate([s.sureness for s in weighing.surveys]))
+        pairs = zip(weighing.rows, weighing.surveys, strict=True)
+        fits = np.concatenate([consistent(rows.knowledge, found.named) for rows, found in pairs])
+        self._fits = np.tile(fits, len(self._feeds))
+        self.taught = sorted(output for own, output in weighing.taught if own == index)
+        self.untaught = [output for own, output in weighing.untaught if own == index]
+        self.kinds, kind_of = np.unique(self.kind_rows(self.values), axis=0, return_inverse=True)
+        self.kind_of = kind_of.ravel()
+        self._identities = np.concatenate(
+            [material.identities[feed[0]][self._rows] for feed in self._feeds]
+        )
+        self.blank = cells(self.encoder, material.train.values[self._rows]) == UNKNOWN
+        self.open = self.blank[:, self.taught].any(axis=1)
+        self.given_up: set[int] = set()
+
+    def kind_rows(self, values: NDArray[np.int32]) -> NDArray[np.int32]:
+        """`values`, with 0 for each untaught output."""
+        return values * np.isin(np.arange(values.shape[1]), self.taught).astype(np.int32)
+
+    def items(self, number: int) -> list[Item]:
+        """What a person is shown for one input: several things only for an entangled encoder."""
+        which, row = divmod(number, len(self._rows))
+        return [Item(int(self._rows[row]), name) for name in self._feeds[which]]
+
+    def numbers_of(self, identities: list[int]) -> NDArray[np.bool_]:
+        return np.isin(self._identities, identities)
+
+    def distinct(self, members: NDArray[np.bool_]) -> Indices:
+        """The numbers of `members`, with each file once."""
+        numbers = np.flatnonzero(members)
+        return numbers[np.unique(self._identities[numbers], return_index=True)[1]]
+
+    def inputs(self, numbers: Indices) -> Tensor:
+        train = self._material.train
+        parts = zip(*self._feeds, strict=True)
+        columns = [Chained([train.inputs[key][self._rows] for key in keys]) for keys in parts]
+        stack = torch.cat([column.take(numbers) for column in columns], -1)
+        return stack / 255 if stack.dtype == torch.uint8 else stack
+
+    def looks(self, numbers: Indices) -> Tensor:
+        return appearance(self.inputs(numbers)).nan_to_num()
+
+    def surest(self, members: NDArray[np.bool_], share: float = _SUREST_SHARE) -> Indices:
+        """Distinct `members` that the model is surest of. Rows whose labels it explains go first."""
+        numbers = self.distinct(members)
+        if self._fits[numbers].any():
+            numbers = numbers[self._fits[numbers]]
+        order = np.argsort(-self.sureness[numbers][:, self.taught].prod(axis=1), kind="stable")
+        surest = numbers[order[: 1 + int(share * len(numbers))]]
+        return surest[:: 1 + len(surest) // _COMPARED]
+
+    def typical(self, members: NDArray[np.bool_], unlike: Indices | None = None) -> int:
+        """The one of the surest `members` that looks most like the others.
+
+        Args:
+            unlike: keep to the third that looks least like these, where a merge would show.
+        """
+        if unlike is None or not len(unlike):
+            numbers = self.surest(members)
+            points = self.looks(numbers) if len(numbers) > 1 else torch.zeros(1, 1)
+        else:
+            numbers = self.surest(members, share=0.7)
+            points, others = self.looks(np.concatenate([numbers, unlike])).tensor_split(
+                [len(numbers)]
+            )
+            far = torch.cdist(points, others).amin(1).topk(1 + len(numbers) // 3).indices.numpy()
+            numbers, points = numbers[far], points[far]
+        return int(numbers[int((points - points.mean(0)).norm(dim=1).argmin())])
+
+    def look_alikes(self, item: Item, count: int) -> list[Item]:
+        """Other inputs of the same kind, nearest first."""
+        same = self.numbers_of([self._material.identity(item)])
+        if not same.any() or len(self._feeds[0]) > 1:
+            return []
+        own = np.flatnonzero(same)[:1]
+        numbers = self.surest((self.kind_of == self.kind_of[own]) & ~same, share=1)
+        if not len(numbers):
+            return []
+        points = self.looks(np.concatenate([own, numbers]))
+        order = (points[1:] - points[0]).norm(dim=1).argsort()[:count].numpy()
+        return [self.items(number)[0] for number in numbers[order].tolist()]

@@ -1,0 +1,198 @@
+"""`Pupil`: a run's model, its readings given the answers, and the ways in which those change it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from longway.data.examples import Examples
+from longway.knowledge.diagram import UNKNOWN
+from longway.shortcuts import Evidence, Posterior
+from longway.teaching import retraining
+from longway.teaching.judging import Judgement, judge
+from longway.teaching.material import Material
+from longway.teaching.pool import Pool
+from longway.training.runs.answers import Answer, count_inputs, digest_of
+from longway.training.runs.run import Run
+from longway.training.scoring.rivals import Doubt
+from longway.training.scoring.weighing import Said, Weighing
+
+_WORSE_FIT = 0.05
+_GROWTH = 1.5
+"""The answers must grow so much before they are used for another retraining."""
+_NO_FIT = "the answers fit no reading of what the model tells apart"
+_ALL_TASKS = "Training on needs a table with every task of the stream"
+
+
+class Pupil:
+    """What is derived from the model and the answers is cached, until `heard` or a training."""
+
+    def __init__(self, run: Run, material: Material) -> None:
+        self.run, self.material = run, material
+
+    @cached_property
+    def weighing(self) -> Weighing:
+        return Weighing(self.run.model, self.material.training, self.run.method, self.run.support)
+
+    @cached_property
+    def pools(self) -> list[Pool]:
+        indices = range(len(self.weighing.encoders))
+        return [Pool(self.weighing, self.material, index) for index in indices]
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        return self.run.answers.usable(self.run.knowledge, self.material.shapes)
+
+    @property
+    def said(self) -> Said | None:
+        run = self.run
+        return run.answers.said(run.knowledge, self.material.shapes, digest_of(run.model))
+
+    @cached_property
+    def evidence(self) -> list[Evidence]:
+        return self.weighing.evidence(self.said)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.weighing.readings.given(self.evidence)
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        return judge(self.weighing, self.posterior, self.answers, self.said)
+
+    def heard(self) -> None:
+        """Call it when the answers have changed."""
+        for name in ("answers", "evidence", "posterior", "judgement"):
+            vars(self).pop(name, None)
+
+    def _trained(self) -> None:
+        self.heard()
+        for name in ("weighing", "pools"):
+            vars(self).pop(name, None)
+
+    def doubt(self) -> Doubt:
+        doubt = self.weighing.doubt(self.said, self.posterior)
+        if self.judgement.no_reading_fits:
+            doubt.rivals.cautions.append(
+                _NO_FIT if self._has_all_rows else f"{_NO_FIT}. {_ALL_TASKS}"
+            )
+        elif self.unlearnt and not self._has_all_rows:
+            doubt.rivals.cautions.append(f"some answers have not been learnt. {_ALL_TASKS}")
+        return doubt
+
+    # Renaming
+
+    def rename(self) -> bool:
+        """Give the model the names of the best reading. Returns whether they are new."""
+        perception = self.run.model.perception
+        renamed_before = any(renaming.tables for renaming in perception.renamings)
+        if not self.posterior.searched or not (self.answers or renamed_before):
+            return False
+        before = digest_of(self.run.model)
+        for index, renaming in enumerate(perception.renamings):
+            tables = {
+                (target, sources): table
+                for (own, target, sources), table in self.posterior.best.items()
+                if own == index
+                if sources != (target,) or not np.array_equal(table, np.eye(len(table)))
+            }
+            renaming.set(tables)
+            renaming.to(perception.order.device)
+        return digest_of(self.run.model) != before
+
+    # Training
+
+    @property
+    def _has_all_rows(self) -> bool:
+        """Without the rows of one of a stream's tasks, training would forget it."""
+        account = self.run.record.stream
+        return account is None or len(self.material.training) == len(account.tasks)
+
+    @property
+    def _train(self) -> Examples:
+        knowledge = self.run.knowledge
+        return Examples.joined([part.under(knowledge) for part in self.material.training])
+
+    @property
+    def _believed(self) -> list[Answer]:
+        doubted = self.judgement.doubted
+        return [a for a in self.answers if a.value is not None and a not in doubted]
+
+    @property
+    def unlearnt(self) -> int:
+        """How many inputs have a new answer about a concept that no label teaches."""
+        slots, encoders = self.run.knowledge.slots, self.weighing.encoders
+        untaught = {
+            slots[item.slots[output]].name
+            for index, output in self.weighing.untaught
+            for item in encoders[index].inputs
+        }
+        return count_inputs([a for a in self._believed if a.concept in untaught and not a.learnt])
+
+    def tune(self, *, renamed: bool) -> bool:
+        """Train on, if there are untaught concepts to learn, or a label head must follow new names."""
+        has_head = any(True for _ in self.run.model.predictor.parameters())
+        if not self._has_all_rows or not (self.unlearnt or (renamed and has_head)):
+            return False
+        answers = self._believed if self.unlearnt else []
+        rows = self.run.answers.rows(self.run.knowledge, answers) if answers else None
+        trainer = retraining.tuned(self.run, self._train, rows)
+        self.run.model.load_state_dict(trainer.model.state_dict())
+        for answer in answers:
+            answer.learnt = True
+        self._trained()
+        return True
+
+    @property
+    def _next_training(self) -> str | None:
+        """`separate` learns to tell inputs apart, and `annotate` trains on the answers themselves."""
+        run, ledger = self.run, self.run.answers.ledger
+        same_rules = all(p.knowledge.tables == run.knowledge.tables for p in self.material.training)
+        if not (self.judgement.no_reading_fits and self._has_all_rows and same_rules):
+            return None
+        separated = ledger.separated or any(t.unused is not None for t in run.record.trials)
+        upheld = not self.judgement.doubted
+        if (
+            not separated
+            and not self.material.train.annotated
+            and (upheld or self.weighing.cautions)
+        ):
+            return "separate"
+        enough = count_inputs(self.answers) >= _GROWTH * max(ledger.retrained_at, default=0)
+        return "annotate" if upheld and enough else None
+
+    @property
+    def must_retrain(self) -> bool:
+        return self._next_training is not None
+
+    def retrain(self) -> bool:
+        """Train a new model if no reading fits the answers. It is kept if it explains the labels."""
+        if (kind := self._next_training) is None:
+            return False
+        run, ledger = self.run, self.run.answers.ledger
+        answers = self._believed if kind == "annotate" else []
+        attempt = len(ledger.retrained_at) + ledger.separated
+        trainer = retraining.retrained(run, self._train, self._cells(answers), attempt)
+        ledger.separated = True
+        if answers:
+            ledger.retrained_at.append(count_inputs(self.answers))
+        new = Weighing(trainer.model, self.material.training, run.method, run.support)
+        if new.readings.misfit > self.weighing.readings.misfit + _WORSE_FIT:
+            return False
+        run.model.load_state_dict(trainer.model.state_dict())
+        run.record.trials = trainer.trials
+        if run.record.stream is None:
+            run.record.history = trainer.history
+        for answer in self.answers:
+            answer.learnt = answer in answers
+        self._trained()
+        return True
+
+    def _cells(self, answers: list[Answer]) -> dict[tuple[int, int], int]:
+        """The positions that `answers` give, by training row and slot."""
+        knowledge, cells = self.run.knowledge, {}
+        for answer in answers:
+            if (item := self.material.find(answer)) is not None:
+                slot = knowledge.declared.slot_index[answer.concept]
+                position = knowledge.slots[slot].domain.position(answer.value)
+                cells[item.row, slot] = UNKNOWN if position is None else position
+        return cells

@@ -1,0 +1,134 @@
+"""The table of questions, and reading the answers that were filled into it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from longway import files
+from longway.errors import DataError, suggest
+from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.variables import Domain, show
+from longway.tables import cells
+from longway.tables.opening import TableLike, records_of
+from longway.tables.reader import Table, folded, read_table, refuse, tidy
+from longway.tables.writer import write_table
+from longway.teaching.material import Item, Material
+from longway.training.runs.answers import Ledger
+
+COLUMNS = ("row", "input", "file", "concept", "guess", "answer")
+_ROW_NUMBERS = Domain("int", range(2**40))
+_CANNOT_TELL = ("?", "\uff1f", "\u061f")
+
+
+class Reply(NamedTuple):
+    item: Item
+    slot: int
+    position: int
+    """`UNKNOWN` if they cannot tell."""
+
+
+def write_questions(path: files.StrPath, questions: Iterable[Mapping[str, Any]]) -> None:
+    write_table(path, COLUMNS, ([question[name] for name in COLUMNS] for question in questions))
+
+
+def read_replies(source: TableLike, material: Material) -> list[Reply]:
+    """Lines with an empty answer are passed over. One wrong line refuses them all."""
+    table = _opened(source)
+    for name in ("row", "concept"):
+        table.column(name)
+    replies: dict[tuple[Item, int], tuple[int, Reply]] = {}
+    problems = []
+    for line, text in enumerate(table.column("answer")):
+        try:
+            reply = _reply(table, line, material) if tidy(text) else None
+        except DataError as error:
+            problems.append(str(error))
+            continue
+        if reply is not None:
+            first, earlier = replies.setdefault((reply.item, reply.slot), (line, reply))
+            if earlier != reply:
+                cause = f"row {table.lines[first]} has another answer to the same question."
+                problems.append(f"{table.place(line, 'answer')}: {cause}")
+    refuse(problems, advice="No answer was taken. Mend these, and pass the same file again.")
+    return [reply for _, reply in replies.values()]
+
+
+def _opened(source: TableLike) -> Table:
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_table(source, COLUMNS, may_be_empty=True)
+    single = isinstance(source, Mapping) and isinstance(source.get("concept"), str)
+    records = [source] if single else records_of(source)
+    records = list(records) if isinstance(records, Iterable) else [records]
+    if not all(isinstance(record, Mapping) for record in records):
+        raise DataError("answers must be the questions that `ask` gave, with `answer` filled in.")
+    header = [name for name in COLUMNS if not records or any(name in record for record in records)]
+    columns: list[Sequence[str]] = [[_text(r.get(name)) for r in records] for name in header]
+    return Table("the answers", header, columns, range(len(records)), frozenset(COLUMNS))
+
+
+def _text(value: Any) -> str:
+    value = value.item() if hasattr(value, "item") else value
+    return "" if value is None or value != value else show(value)  # NaN is a frame's empty cell
+
+
+def _position(table: Table, line: int, column: str, domain: Domain) -> int:
+    try:
+        return cells.position(table.column(column)[line], domain)
+    except DataError as error:
+        cause = "this is not the number of a row." if domain is _ROW_NUMBERS else error
+        raise DataError(f"{table.place(line, column)}: {cause}") from None
+
+
+def _reply(table: Table, line: int, material: Material) -> Reply | None:
+    knowledge, source = material.knowledge, material.train.source
+    names = {knowledge.slots[slot].name: slot for slot in knowledge.concept_slots}
+    concept = tidy(table.column("concept")[line]).removeprefix("'")
+    near = [slot for name, slot in names.items() if folded(name) == folded(concept)]
+    slot = names.get(concept, near[0] if len(near) == 1 else None)
+    if slot is None:
+        cause = f"there is no concept {concept[:80]!r}. {suggest(concept, names)}"
+        raise DataError(f"{table.place(line, 'concept')}: {cause}")
+    domain, text = knowledge.slots[slot].domain, tidy(table.column("answer")[line])
+    position = UNKNOWN
+    if text not in _CANNOT_TELL or domain.position(text) is not None:
+        position = _position(table, line, "answer", domain)
+        if position == UNKNOWN:  # as a program writes an empty cell, such as NA
+            return None
+
+    number = _position(table, line, "row", _ROW_NUMBERS)
+    if number not in material.row_numbered:
+        written = tidy(table.column("row")[line])
+        raise DataError(f"{table.place(line, 'row')}: {source} has no training row {written!r}.")
+    shown_by = next(name for name, item in material.inputs.items() if slot in item.slots)
+    item = Item(material.row_numbered[number], shown_by)
+    asked = "" if table.find("file") is None else table.column("file")[line]
+    if tidy(asked) and _path(asked) != _path(material.file(item)):
+        raise DataError(
+            f"{table.place(line, 'file')}: row {number} of {source} has {material.file(item)!r} for "
+            f"{concept}, not {tidy(asked)[:200]!r}. Pass the table as it was when you asked."
+        )
+    return Reply(item, slot, position)
+
+
+def _path(cell: str) -> str:
+    return tidy(cell).removeprefix("'").replace("\\", "/").casefold()
+
+
+def require_taken(path: files.StrPath, ledger: Ledger) -> None:
+    """Refuse to write over a table of questions with an answer that the run does not have yet."""
+    try:
+        table = _opened(path)
+        lines = list(zip(*map(table.column, ("row", "concept", "answer")), strict=True))
+    except DataError:
+        return  # there is no such file, or it holds no questions
+    taken = {(answer.row, folded(answer.concept)) for answer in ledger.answers}
+    for line, (_, concept, answer) in enumerate(lines):
+        if tidy(answer).casefold() in cells.BLANKS - {"?"}:
+            continue
+        if (_position(table, line, "row", _ROW_NUMBERS), folded(concept)) not in taken:
+            raise DataError(
+                f"{table.place(line)} has an answer that the run has not been given. Pass this file "
+                "to longway answer first, or write the new questions elsewhere."
+            )
