@@ -28,15 +28,13 @@ Scheduler = Annotated[
 
 
 def demo(
-    seed: Annotated[
-        int, typer.Option(min=0, help="Decides the pairs, the annotated images and the weights.")
-    ] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Decides the images and the weights.")] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="PNG", help="The picture. By default, longway-demo.png.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Audit, plan, and train with and without the plan, on MNIST digits."""
+    """Show a shortcut on MNIST digits, and remove it with a few answers."""
     from longway.experiments.demo import demo as run_demo
 
     folder = Path() if os.access(".", os.W_OK) else Path(tempfile.mkdtemp())

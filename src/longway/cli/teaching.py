@@ -112,15 +112,17 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Write the questions that are open now. Fill in their `answer` column for `longway answer`."""
-    from longway.teaching.sheets import require_taken, write_questions
+    from longway.teaching.sheets import set_aside, write_questions
 
     check_out(out, encoder, data)
     loaded = load(run, encoder, device, backbone)
     with progress_bars() as loaded.progress:
         teacher = lw.teaching.Teacher(loaded, data)
         check_out(out, encoder, loaded.record.data, *teacher.material.whole.files)
-        require_taken(out, loaded.answers.ledger)
         questions = teacher.ask(count=count, check=check)
+    warnings = loaded.rivals.warnings
+    if copy := set_aside(out, teacher.material, loaded.answers.ledger):
+        warnings.append(f"{out} had answers that this run lacks. They are now in {copy}.")
     write_questions(out, questions)
     inputs = len({(question["row"], question["input"]) for question in questions})
     news = (
@@ -131,9 +133,9 @@ def ask(
     lines = [
         *([*wrapped([news]), command] if questions else ["No question is open."]),
         *section("Readings", wrapped(loaded.rivals.sentences)),
-        *section("Warnings", wrapped(loaded.rivals.warnings)),
+        *section("Warnings", wrapped(warnings)),
     ]
-    summary = {"out": str(out), "questions": len(questions), "inputs": inputs}
+    summary = {"out": str(out), "questions": len(questions), "inputs": inputs, "warnings": warnings}
     emit(as_json, summary | loaded.rivals.to_json(), "\n".join(lines))
 
 

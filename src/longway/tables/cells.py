@@ -17,7 +17,7 @@ _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "ja"), 1),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein"), 0),
 }
-BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\u2013"))
+_BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\u2013"))
 _NUMBER = re.compile(r"[+-]?(\d{1,400}\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
@@ -53,7 +53,7 @@ def position(cell: str, domain: Domain) -> int:
     if matches:
         options = " or ".join(repr(domain.values[match]) for match in matches)
         raise DataError(f"{text!r} could be {options}. Write it exactly so.")
-    if text.casefold() in BLANKS:
+    if text.casefold() in _BLANKS:
         return UNKNOWN
     hint = suggest(text, domain.values) if domain.kind == "name" and len(domain) < 1000 else ""
     hint = f" {hint}" if hint.startswith("Did") else ""

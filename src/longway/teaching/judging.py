@@ -50,7 +50,8 @@ def judge(
                 if chances is None:  # the search gave up, and so there is only the model's reading
                     chances = found.named[:, slot, None] == np.arange(len(encoder.domains[output]))
                 told = said.rows.values[:, slot]
-                for row in np.flatnonzero((told >= 0) & (found.sureness[:, slot] >= _SURE)):
+                sure = found.sureness[:, slot] >= _SURE
+                for row in np.flatnonzero(sure & (told >= 0)).tolist():
                     value = index, output, int(chances[row].argmax())
                     clear.append(by_cell[row, slot])
                     met[value] += 1

@@ -76,7 +76,7 @@ class Pool:
         return appearance(self.inputs(numbers)).nan_to_num()
 
     def surest(self, members: NDArray[np.bool_], share: float = _SUREST_SHARE) -> Indices:
-        """Distinct `members` that the model is surest of. Rows whose labels it explains go first."""
+        """Distinct `members` that the model is surest of, from rows whose labels it explains."""
         numbers = self.distinct(members)
         if self._fits[numbers].any():
             numbers = numbers[self._fits[numbers]]

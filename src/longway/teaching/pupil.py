@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from longway.data.examples import Examples
-from longway.knowledge.diagram import UNKNOWN
 from longway.shortcuts import Evidence, Posterior
 from longway.teaching import retraining
 from longway.teaching.judging import Judgement, judge
@@ -81,23 +80,17 @@ class Pupil:
 
     # Renaming
 
-    def rename(self) -> bool:
-        """Give the model the names of the best reading. Returns whether they are new."""
+    def rename(self) -> None:
+        """Give the model the names of the best reading."""
         perception = self.run.model.perception
-        renamed_before = any(renaming.tables for renaming in perception.renamings)
-        if not self.posterior.searched or not (self.answers or renamed_before):
-            return False
-        before = digest_of(self.run.model)
-        for index, renaming in enumerate(perception.renamings):
-            tables = {
-                (target, sources): table
-                for (own, target, sources), table in self.posterior.best.items()
-                if own == index
-                if sources != (target,) or not np.array_equal(table, np.eye(len(table)))
-            }
-            renaming.set(tables)
-            renaming.to(perception.order.device)
-        return digest_of(self.run.model) != before
+        if self.posterior.searched and (self.answers or perception.renamed):
+            perception.rename(
+                {
+                    (index, target, sources): table
+                    for (index, target, sources), table in self.posterior.best.items()
+                    if sources != (target,) or not np.array_equal(table, np.eye(len(table)))
+                }
+            )
 
     # Training
 
@@ -129,7 +122,7 @@ class Pupil:
         return count_inputs([a for a in self._believed if a.concept in untaught and not a.learnt])
 
     def tune(self, *, renamed: bool) -> bool:
-        """Train on, if there are untaught concepts to learn, or a label head must follow new names."""
+        """Train on, to learn untaught concepts or to make a label head follow new names."""
         has_head = any(True for _ in self.run.model.predictor.parameters())
         if not self._has_all_rows or not (self.unlearnt or (renamed and has_head)):
             return False
@@ -144,7 +137,7 @@ class Pupil:
 
     @property
     def _next_training(self) -> str | None:
-        """`separate` learns to tell inputs apart, and `annotate` trains on the answers themselves."""
+        """`separate` learns to tell inputs apart, and `annotate` trains on the answers."""
         run, ledger = self.run, self.run.answers.ledger
         same_rules = all(p.knowledge.tables == run.knowledge.tables for p in self.material.training)
         if not (self.judgement.no_reading_fits and self._has_all_rows and same_rules):
@@ -165,7 +158,7 @@ class Pupil:
         return self._next_training is not None
 
     def retrain(self) -> bool:
-        """Train a new model if no reading fits the answers. It is kept if it explains the labels."""
+        """Train a new model if no reading fits the answers, and keep it if it fits the labels."""
         if (kind := self._next_training) is None:
             return False
         run, ledger = self.run, self.run.answers.ledger
@@ -193,6 +186,5 @@ class Pupil:
         for answer in answers:
             if (item := self.material.find(answer)) is not None:
                 slot = knowledge.declared.slot_index[answer.concept]
-                position = knowledge.slots[slot].domain.position(answer.value)
-                cells[item.row, slot] = UNKNOWN if position is None else position
+                cells[item.row, slot] = answer.position(knowledge)
         return cells

@@ -1,13 +1,17 @@
 """The table of questions, and reading the answers that were filled into it."""
 
+import contextlib
+import itertools
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from longway import files
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
-from longway.knowledge.variables import Domain, show
+from longway.knowledge.variables import Domain, Value, show
 from longway.tables import cells
 from longway.tables.opening import TableLike, records_of
 from longway.tables.reader import Table, folded, read_table, refuse, tidy
@@ -23,8 +27,8 @@ _CANNOT_TELL = ("?", "\uff1f", "\u061f")
 class Reply(NamedTuple):
     item: Item
     slot: int
-    position: int
-    """`UNKNOWN` if they cannot tell."""
+    value: Value | None
+    """None if they cannot tell."""
 
 
 def write_questions(path: files.StrPath, questions: Iterable[Mapping[str, Any]]) -> None:
@@ -58,8 +62,10 @@ def _opened(source: TableLike) -> Table:
         return source
     if isinstance(source, str | os.PathLike):
         return read_table(source, COLUMNS, may_be_empty=True)
-    single = isinstance(source, Mapping) and isinstance(source.get("concept"), str)
-    records = [source] if single else records_of(source)
+    records: Any = source
+    if isinstance(records, Mapping) and isinstance(records.get("concept"), str):
+        records = [records]
+    records = records_of(records)
     records = list(records) if isinstance(records, Iterable) else [records]
     if not all(isinstance(record, Mapping) for record in records):
         raise DataError("answers must be the questions that `ask` gave, with `answer` filled in.")
@@ -106,29 +112,34 @@ def _reply(table: Table, line: int, material: Material) -> Reply | None:
     asked = "" if table.find("file") is None else table.column("file")[line]
     if tidy(asked) and _path(asked) != _path(material.file(item)):
         raise DataError(
-            f"{table.place(line, 'file')}: row {number} of {source} has {material.file(item)!r} for "
-            f"{concept}, not {tidy(asked)[:200]!r}. Pass the table as it was when you asked."
+            f"{table.place(line, 'file')}: row {number} of {source} has {material.file(item)!r} "
+            f"for {concept}, not {tidy(asked)[:200]!r}. Pass the table as it was when you asked."
         )
-    return Reply(item, slot, position)
+    return Reply(item, slot, None if position == UNKNOWN else domain.values[position])
 
 
 def _path(cell: str) -> str:
     return tidy(cell).removeprefix("'").replace("\\", "/").casefold()
 
 
-def require_taken(path: files.StrPath, ledger: Ledger) -> None:
-    """Refuse to write over a table of questions with an answer that the run does not have yet."""
+def set_aside(path: Path, material: Material, ledger: Ledger) -> Path | None:
+    """Before new questions replace a table: a copy of it, if the run lacks some of its answers."""
     try:
-        table = _opened(path)
-        lines = list(zip(*map(table.column, ("row", "concept", "answer")), strict=True))
+        if not any(map(tidy, _opened(path).column("answer"))):
+            return None
     except DataError:
-        return  # there is no such file, or it holds no questions
-    taken = {(answer.row, folded(answer.concept)) for answer in ledger.answers}
-    for line, (_, concept, answer) in enumerate(lines):
-        if tidy(answer).casefold() in cells.BLANKS - {"?"}:
-            continue
-        if (_position(table, line, "row", _ROW_NUMBERS), folded(concept)) not in taken:
-            raise DataError(
-                f"{table.place(line)} has an answer that the run has not been given. Pass this file "
-                "to longway answer first, or write the new questions elsewhere."
-            )
+        return None  # there is no such file, or it holds no questions
+    with contextlib.suppress(DataError):
+        taken = {(answer.digest, answer.concept, answer.value) for answer in ledger.answers}
+        slots = material.knowledge.slots
+        given = {
+            (material.digest(reply.item.row), slots[reply.slot].name, reply.value)
+            for reply in read_replies(path, material)
+        }
+        if given <= taken:
+            return None
+    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+    copy = next(name for name in names if not name.exists())
+    with files.replacing(copy) as scratch:
+        shutil.copyfile(path, scratch)
+    return copy

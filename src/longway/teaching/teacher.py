@@ -7,7 +7,6 @@ from typing import Any
 
 from longway.data.loading import Data
 from longway.errors import LongwayError
-from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Value
 from longway.tables.opening import TableLike
 from longway.teaching import agenda
@@ -107,9 +106,8 @@ class Teacher:
         kept, material = self.run.answers, self.material
         guesses = self.guesses({reply.item for reply in replies})
         by_cell = {(answer.digest, answer.concept): answer for answer in kept.ledger.answers}
-        for item, slot, position in replies:
-            cell, domain = material.cell(item, slot), self.run.knowledge.slots[slot].domain
-            value = None if position == UNKNOWN else domain.values[position]
+        for item, slot, value in replies:
+            cell = material.cell(item, slot)
             earlier = by_cell.get((cell.digest, cell.concept))
             if earlier is None or earlier.value != value:
                 guess = guesses[item][slot] if earlier is None else earlier.guess

@@ -7,10 +7,17 @@ from torch.nn import functional
 from longway.nn.encoders.networks import is_image
 
 
-def augment(inputs: Tensor) -> Tensor:
-    """Images get a small affine warp, other real inputs a little noise, and integers nothing."""
+def augment(inputs: Tensor, share: float = 1) -> Tensor:
+    """Images get a small affine warp, other real inputs a little noise, and integers nothing.
+
+    Args:
+        share: the chance that an input is changed at all.
+    """
     if not inputs.is_floating_point() or len(inputs) < 2:
         return inputs
+    if share < 1:
+        chosen = torch.rand(len(inputs), *[1] * (inputs.dim() - 1), device=inputs.device) < share
+        return torch.where(chosen, augment(inputs), inputs)
     if is_image(tuple(inputs.shape[1:])):
         return _warp(inputs)
     return inputs + 0.1 * inputs.std(0) * torch.randn_like(inputs)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -61,6 +62,8 @@ class Perception(nn.Module):
         super().__init__()
         require_inputs(knowledge)
         self.knowledge, self.style, self.augmented = knowledge, style, augmented
+        self.augmented_share: float = 1
+        """The share of the inputs that are perturbed, if any are."""
         self.encoders = encoders_of(knowledge, extractor)
         shown_by = {s: i.name for i in knowledge.declared.inputs for s in i.slots}
         self.feeds = [
@@ -146,7 +149,7 @@ class Perception(nn.Module):
     def tell_apart(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder's network, before they are renamed."""
         outputs = self.networks[index](
-            augment(inputs) if self.augmented and self.training else inputs
+            augment(inputs, self.augmented_share) if self.augmented and self.training else inputs
         )
         wanted = (len(inputs), sum(self.widths[index]) + 2 * self.style)
         if isinstance(outputs, Tensor) and wanted[1] == 1 and outputs.dim() == 1:
@@ -166,6 +169,22 @@ class Perception(nn.Module):
             for part in per_input(encoder, output[:, : sum(widths)])
         ]
         return split_logits(self.knowledge, torch.cat(parts, 1).index_select(1, self.order))
+
+    @property
+    def renamed(self) -> dict[tuple[int, int, tuple[int, ...]], Tensor]:
+        """The tables of the `renamings`, by encoder, concept and the outputs that it comes from."""
+        return {
+            (index, *key): table
+            for index, renaming in enumerate(self.renamings)
+            for key, table in cast(Renaming, renaming).tables.items()
+        }
+
+    def rename(self, tables: Mapping[tuple[int, int, tuple[int, ...]], Any]) -> None:
+        """Replace `renamed`. The networks stay as they are."""
+        for index, renaming in enumerate(self.renamings):
+            own = {key[1:]: table for key, table in tables.items() if key[0] == index}
+            cast(Renaming, renaming).set(own)
+        self.renamings.to(self.order.device)
 
     def named(self, outputs: Sequence[Tensor]) -> dict[str, Tensor]:
         """`assemble`, for outputs that come from `tell_apart`."""

@@ -49,8 +49,8 @@ def read_predictions(knowledge: Knowledge, source: TableLike) -> Predicted:
     rows[:, knowledge.label_slots] = truth[:, knowledge.label_slots]
     names = (knowledge.slots[slot].name for slot in labels)
     warnings = [
-        f"The label {name!r} has a confidence column, so it may be predicted and not observed. Then "
-        f"the model's mistakes do not show. Add the observed label as a column 'true_{name}'."
+        f"The label {name!r} has a confidence column, so it may be predicted and not observed. "
+        f"Then the model's mistakes do not show. Add the observed label as a column 'true_{name}'."
         for name in names
         if any(table.find(column) is not None for column in confidence_columns(knowledge, name))
     ]

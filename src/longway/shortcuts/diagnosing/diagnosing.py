@@ -92,7 +92,7 @@ def _evidence(encoder: Encoder, found: Predicted) -> Evidence:
 def _distrust(knowledge: Knowledge, audit: Audit | None, rows: Rows) -> dict[str, str]:
     if audit is None:
         return dict.fromkeys(knowledge.concepts, "it does not explain the labels")
-    causes = {}
+    causes: dict[str, str] = {}
     for encoder in knowledge.encoders:
         for slots in zip(*(item.slots for item in encoder.inputs), strict=True):
             own = [knowledge.slots[slot] for slot in slots]

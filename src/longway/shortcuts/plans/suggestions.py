@@ -84,8 +84,8 @@ def _turns(
 ) -> NDArray[np.float64]:
     """An order for inputs of equal chance: the surest of each cluster first, and clusters in turn.
 
-    A cluster gets turns in proportion to its size, by Sainte-Laguë's method, so the list has as many
-    hits as a random one can expect, and fewer runs of misses.
+    A cluster gets turns in proportion to its size, by Sainte-Laguë's method, so the list has as
+    many hits as a random one can expect, and fewer runs of misses.
     """
     groups = np.unique(np.column_stack([chance, clusters]), axis=0, return_inverse=True)[1].ravel()
     order = np.lexsort((-sure, groups))

@@ -1,4 +1,4 @@
-"""The rows of a tally as constraints on the unknowns of a layout, and the order to name those in."""
+"""The rows of a tally as constraints on the unknowns of a layout, and an order for naming those."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ class Constraints:
             if slot not in self.cells:
                 return self.rows[:, slot].repeat(len(names))
             column, by_name = self.cells[slot]
-            return by_name.take(filled[column])
+            return np.asarray(by_name.take(filled[column]))
 
         fits = self.diagram.accepts(positions, len(names) * len(self))
         return ~fits.reshape(len(self), len(names)).T

@@ -24,7 +24,7 @@ concept add up."""
 
 @dataclass(frozen=True)
 class Block:
-    """A reading sends each joint value of the outputs `sources` to one of the concepts `targets`."""
+    """A reading sends each joint value of the outputs `sources` to one of `targets`."""
 
     encoder: int
     sources: tuple[int, ...]
@@ -75,7 +75,7 @@ class Layout:
     @cached_property
     def own(self) -> NDArray[np.int64]:
         """For each unknown, the name that the model itself gives it."""
-        return np.arange(self.starts[-1]) - np.array(self.starts)[self.block_of]
+        return np.asarray(np.arange(self.starts[-1]) - np.array(self.starts)[self.block_of])
 
     def tables(self, names: NDArray[np.int64]) -> Tables:
         """The reading that gives the unknowns these names."""

@@ -100,7 +100,7 @@ def _inclusion_chances(weights: NDArray[np.float64], width: int) -> NDArray[np.f
     descending = np.sort(weights)[::-1]
     tails = np.cumsum(descending[::-1])[::-1]
     factors = (width - np.arange(width)) / tails[:width]
-    return np.minimum(1, weights * factors[(factors * descending[:width] <= 1).argmax()])
+    return np.minimum(1, weights * float(factors[(factors * descending[:width] <= 1).argmax()]))
 
 
 def slack(broken: float) -> float:
@@ -126,7 +126,9 @@ def search(
     """
     column_of = np.zeros(layout.starts[-1], np.int64)
     column_of[unknowns] = np.arange(len(unknowns))
-    own = layout.own[unknowns].astype(np.int16 if layout.starts[-1] < 2**15 else np.int64)[None]
+    own: Names = layout.own[None, unknowns]
+    if layout.starts[-1] < 2**15:  # the beam is copied at every step
+        own = own.astype(np.int16)
     allowed = slack(noise * sum(float(c.counts.sum()) for c in constraints))
     urgency = np.zeros(layout.starts[-1])
     if answers is not None:

@@ -1,4 +1,4 @@
-"""The server of the page. It listens on 127.0.0.1 alone, and answers only the holder of its token."""
+"""The page's server. It listens on 127.0.0.1 alone, and answers only the holder of its token."""
 
 import hmac
 import io

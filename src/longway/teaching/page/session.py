@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from longway.errors import DataError
-from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import show
 from longway.teaching import agenda
 from longway.teaching.agenda import Question
@@ -58,15 +57,16 @@ class Session:
         if self._question is None:
             raise DataError("no question is open.")
         item, slots = self._question
-        domains = [self._material.knowledge.slots[slot].domain for slot in slots]
         if not isinstance(positions, list) or len(positions) != len(slots):
             raise DataError(f"this question needs {len(slots)} answer(s).")
-        for position, domain in zip(positions, domains, strict=True):
-            if position is not None and not (type(position) is int and 0 <= position < len(domain)):
+        replies = []
+        for slot, position in zip(slots, positions, strict=True):
+            values = self._material.knowledge.slots[slot].domain.values
+            if position is not None and not (type(position) is int and 0 <= position < len(values)):
                 raise DataError("this is not one of the values on show.")
+            replies.append(Reply(item, slot, None if position is None else values[position]))
         before = self._teacher.run.answers.ledger.model_copy(deep=True)
-        pairs = zip(slots, positions, strict=True)
-        self._teacher.tell([Reply(item, slot, UNKNOWN if p is None else p) for slot, p in pairs])
+        self._teacher.tell(replies)
         self._history.append((before, self._question, self._checking))
         self._checking = self._checking[1:]
         self.resume()
@@ -93,7 +93,7 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         pupil = self._teacher.pupil
-        state = {
+        state: dict[str, Any] = {
             "turn": self.turn,
             "answered": count_inputs(pupil.answers),
             "can_undo": bool(self._history),

@@ -45,14 +45,13 @@ def epoch_rows(
     return [rows if len(rows) > 1 else rows.repeat(2) for rows in batches]
 
 
-def training_rate(settings: Settings, rows: int, factor: float = 1.0) -> Rate:
+def training_rate(settings: Settings, rows: int) -> Rate:
     """A linear warm-up, then a cosine or an exponential decay."""
     steps_per_epoch = settings.steps_per_epoch(rows)
     steps = settings.epochs_for(rows) * steps_per_epoch
     rising = settings.warmup * steps
 
     def rate(peak: float, step: int) -> float:
-        peak = factor * peak
         if step + 1 < rising:
             return peak * (step + 1) / rising
         if settings.decay is not None:

@@ -29,6 +29,7 @@ from longway.training.scoring.predictions import predict, scores
 
 _TRIAL, _EPOCH, _END = 1, 2, 11
 _CURVE_ROWS = 1000
+_AUGMENTED_FROM = 0.5
 _DIVERGED = "Check the inputs, or lower the learning rate."
 
 
@@ -109,7 +110,7 @@ class Trainer:
 
         # The strategy adds `label` and `concept`, and COOL also `drift` and `replay`. The guidance
         # adds `annotations`, and in a trial also `frequencies` and `support`. With no annotation
-        # and no support, it adds `spread` instead, and in a trial also `looks` and `company`.
+        # and no support, a trial adds `spread`, `looks` and `company` instead.
         for part in parts:
             step.add_terms(part.terms(step))
 
@@ -183,8 +184,7 @@ class Trainer:
     @cached_property
     def _optimizer(self) -> ScheduledOptimizer:
         """That of the epochs."""
-        factor = 1.0 if self._separation is None else self._separation.weights.rate
-        rate = schedule.training_rate(self.settings, len(self._train), factor)
+        rate = schedule.training_rate(self.settings, len(self._train))
         return self.learner.optimizers.new(self._trained, rate)
 
     def _batches(self, random: np.random.Generator) -> Iterator[Batch]:
@@ -218,7 +218,13 @@ class Trainer:
         return mean
 
     def _anneal(self, share: float) -> None:
-        """Raise LTN's exponent over the second half of training, unless the user has set it."""
+        """Bring in augmentation after a separation, and raise LTN's exponent if it is ours to set.
+
+        Augmenting all inputs at once can wipe out what the trial has split, and the labels would
+        then settle for merging it.
+        """
+        if self._separation is not None:
+            self.model.perception.augmented_share = min(1, share / _AUGMENTED_FROM)
         predictor = self.model.predictor
         if isinstance(predictor, LogicTensorNetwork) and self.learner.components.predictor is None:
             predictor.p = 1 + (self.settings.exists_p - 1) * max(0, 2 * share - 1)
@@ -235,6 +241,7 @@ class Trainer:
 
     def _finish(self) -> None:
         self._trained.eval()
+        self.model.perception.augmented_share = 1
         # No loss has been seen since the last step, which may be the one that diverged.
         if not all(parameter.isfinite().all() for parameter in self._trained.parameters()):
             raise DataError(f"the last step made some weights NaN or infinite. {_DIVERGED}")

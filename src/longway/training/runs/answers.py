@@ -47,6 +47,10 @@ class Answer(Cell):
     learnt: bool = False
     """Whether the networks have been trained on it."""
 
+    def position(self, knowledge: Knowledge) -> int:
+        domain = knowledge.slots[knowledge.declared.slot_index[self.concept]].domain
+        return UNKNOWN if (found := domain.position(self.value)) is None else found
+
 
 class Drawn(Cell):
     """A cell of a spot check."""
@@ -98,9 +102,7 @@ class Answers:
         values = np.full((len(lines), len(knowledge.slots)), UNKNOWN, np.int32)
         for answer in answers:
             slot = knowledge.declared.slot_index[answer.concept]
-            if answer.value is not None:
-                position = knowledge.slots[slot].domain.position(answer.value)
-                values[numbers[answer.digest], slot] = position
+            values[numbers[answer.digest], slot] = answer.position(knowledge)
         columns = {
             item.name: Column(
                 InMemory(torch.stack([self.inputs[f"{digest}.{item.name}"] for digest in lines])),

@@ -7,7 +7,7 @@ from longway.training.runs.writing import locked
 
 
 class Keeper:
-    """It refuses to write over what another process has put there since. Without a folder it rests."""
+    """It never writes over what another process has put there. With no folder, it does nothing."""
 
     def __init__(self, run: Run) -> None:
         self._run = run

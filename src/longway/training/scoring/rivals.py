@@ -46,8 +46,8 @@ class Check(BaseModel):
     def __str__(self) -> str:
         model = "" if self.current else ", before the model last changed"
         return (
-            f"A spot check of {self.inputs:,} random training inputs{model} gave a concept accuracy "
-            f"of {self.accuracy:.1%} (95% interval {self.low:.1%} to {self.high:.1%})."
+            f"A spot check of {self.inputs:,} random training inputs{model} gave a concept "
+            f"accuracy of {self.accuracy:.1%} (95% interval {self.low:.1%} to {self.high:.1%})."
         )
 
 

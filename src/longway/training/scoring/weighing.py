@@ -119,8 +119,8 @@ class Weighing:
         return [output for output in outputs if output not in self.taught]
 
     def _merges(self, support: Support | None) -> list[str]:
-        """A value that is never predicted either does not occur, or has been merged with another."""
-        missing = []
+        """A value that is never predicted either does not occur, or has been merged."""
+        missing: list[str] = []
         for index, annotations in enumerate(self.evidence(None)):
             outputs = sorted(output for own, output in self.taught if own == index)
             found = [self._missing(index, [output], annotations, support) for output in outputs]
@@ -189,9 +189,7 @@ class Weighing:
 
     def _own_tables(self) -> Tables:
         """The reading that the model predicts with."""
-        tables: Tables = {}
-        for index, renaming in enumerate(self.model.perception.renamings):
-            tables |= {(index, *key): t.cpu().numpy() for key, t in renaming.tables.items()}
+        tables = {key: own.cpu().numpy() for key, own in self.model.perception.renamed.items()}
         renamed = {key[:2] for key in tables}
         for index, output in self.taught - renamed:
             size = len(self.encoders[index].domains[output])

@@ -16,7 +16,7 @@ def permute_values(perception: Perception, rows: Examples) -> bool:
 
     Returns whether it did. A network that does not end in a linear layer is left as it is.
     """
-    if any(renaming.tables for renaming in perception.renamings):
+    if perception.renamed:
         return False
     tables = better_names(rows.knowledge, perception.encoders, survey(perception, rows).values)
     if not tables:

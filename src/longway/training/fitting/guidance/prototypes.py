@@ -55,13 +55,13 @@ class Prototypes:
         return solved
 
 
-def _shared_out(prototypes: Sequence[Tensor]) -> Sequence[Tensor]:
+def _shared_out(prototypes: Sequence[Tensor]) -> list[Tensor]:
     """Leave each feature mostly to the group that explains it best, as in product quantisation.
 
     Otherwise every group takes a little of every part of an image, and none reads one part alone.
     """
     if len(prototypes) == 1:
-        return prototypes
+        return list(prototypes)
     centred = [own - own.mean(0) for own in prototypes]
     variances = torch.stack([own.square().mean(0) for own in centred]) + 1e-20
     claims = variances / variances.sum(1, keepdim=True)

@@ -36,7 +36,7 @@ _INPUTS_PER_BATCH, _LEAST_ROWS = 128, 16
 _PROBE_ROWS = 1000
 _MOST_COMPANY = 512
 _IN_USE = 0.15
-"""A value is in use if it is predicted at least this often, as a share of how often it is expected."""
+"""A value is in use if it is predicted at least this often, as a share of what is expected."""
 _EXPLAINED = 0.12
 """A label loss that leaves little room for a merge."""
 
@@ -66,12 +66,10 @@ _BY_CONCEPT = (
     Weights(spread=2, looks=2, looks_later=2, company=2, rate=0.5),
 )
 """Looks alone go first here, until each concept has settled on its own part of the input."""
-_AFTERWARDS = Weights(spread=1, looks=0, looks_later=0, company=0, rate=0.5)
-"""Left to the labels alone, at the full rate, a model may merge again what a trial has split."""
 
 
 class Separation(LossPart):
-    """Adds the term `spread`, and during a `trial` also `looks` and `company`."""
+    """Adds the terms `spread`, `looks` and `company`, during a `trial`."""
 
     def __init__(self, model: Model, train: Examples) -> None:
         self._model = model
@@ -88,7 +86,7 @@ class Separation(LossPart):
             elif outputs:
                 self._groups[index] = [outputs]
         self._jointly = all(len(groups) == 1 for groups in self._groups.values())
-        self.weights = _AFTERWARDS
+        self.weights = _JOINTLY[0]
         self._prototypes: dict[tuple[str, int], Prototypes] = {}
         self._looks: deque[Tensor] = deque(maxlen=30)
         self._active = False
@@ -120,7 +118,7 @@ class Separation(LossPart):
         try:
             yield
         finally:
-            perception.augmented, self._active, self.weights = augmented, False, _AFTERWARDS
+            perception.augmented, self._active = augmented, False
 
     def end_leg(self) -> bool:
         """Permute values where that fits the labels better. Returns whether any moved."""
@@ -130,14 +128,12 @@ class Separation(LossPart):
         return moved
 
     def terms(self, step: Step) -> dict[str, Tensor]:
-        if not self._groups:
+        if not self._active or not self._groups:
             return {}
         chances = {index: self._chances(index, step.outputs[index]) for index in self._groups}
         found: dict[str, list[Tensor]] = {"spread": [], "looks": [], "company": []}
         for index, groups in chances.items():
             found["spread"].append(self._spread(index, [group.mean(0) for group in groups]))
-            if not self._active:
-                continue
             targets = {"company": self._company(step, index, chances)}
             if step.inputs[index].is_floating_point():
                 targets["looks"] = appearance(step.inputs[index])

@@ -35,7 +35,7 @@ class Trial(BaseModel):
     unexplained: float = 0.0
     """In such a trial, the share of the inputs' appearance that their values do not explain."""
     conclusive: bool = False
-    """Whether such a trial explains the labels with every joint value in use, and so merges none."""
+    """Whether such a trial explains the labels with every joint value in use."""
 
     @property
     def agreement(self) -> float:
@@ -88,7 +88,7 @@ def worth_a_leg(legs: list[Trial], renamed: bool) -> bool:
 
 
 def _same_partitions(one: Tensor, other: Tensor) -> bool:
-    """Whether two trials tell the same inputs apart, under any names. Both are `(outputs, rows)`."""
+    """Whether two trials tell the same inputs apart, under any names: `(outputs, rows)`."""
 
     def overlap(first: Tensor, second: Tensor) -> float:
         counts = metrics.confusion(first, second)
