@@ -1,19 +1,19 @@
 """Teaching through the command line, beside its baselines. It resumes where it stopped.
 
-    python benchmarks/teach.py FOLDER                      # all jobs, two at a time, then the tables
+    python benchmarks/teach.py FOLDER                      # all jobs, two at a time, and the tables
     python benchmarks/teach.py FOLDER taught:even-odd:0    # only some, as KIND:TASK:SEED
 
 It needs full MNIST, Fashion-MNIST, and `set-cards` and `wbcatt` under $LONGWAY_DATA. No person
 answers: a script takes each answer from the data set's own labels, and answers only what is asked.
 """
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import filelock
@@ -37,6 +37,12 @@ def longway(*arguments):
     return json.loads(done.stdout)
 
 
+def core_seconds():
+    """Of the commands that this process has run."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def train(folder, name, seed, *flags, table="data.csv"):
     noise = ["--contradictions", "noise"] if folder.name.startswith("wbcatt") else []
     files = folder / "task.toml", "--data", folder / table, "--out", folder / name
@@ -49,9 +55,9 @@ def untaught(folder, seed):
     note = folder / "untaught.json"
     with filelock.FileLock(folder / "untaught.lock"):
         if not note.exists():
-            start = time.monotonic()
+            start = core_seconds()
             found = train(folder, "untaught", seed, "--guided")
-            note.write_text(json.dumps(found | {"seconds": time.monotonic() - start}))
+            note.write_text(json.dumps(found | {"seconds": core_seconds() - start}))
     return json.loads(note.read_text())
 
 
@@ -101,9 +107,9 @@ class Script:
 
 def taught(folder, seed):
     before = untaught(folder, seed)
-    start = time.monotonic()
+    start = core_seconds()
     after = Script(folder, "taught").to_the_end()
-    seconds = before["seconds"] + time.monotonic() - start
+    seconds = before["seconds"] + core_seconds() - start
     return after | {"seconds": seconds, "before": before["metrics"]["test"]}
 
 
@@ -244,13 +250,15 @@ def result(root, kind, task, seed):
     return json.loads(path.read_text())
 
 
-def main(root, *jobs):
-    def run(job):
-        kind, task, seed = job.split(":")
-        return result(Path(root), kind, task, int(seed))
+def run_job(root, job):
+    kind, task, seed = job.split(":")
+    return result(Path(root), kind, task, int(seed))
 
-    with ThreadPoolExecutor(1 if jobs else 2) as pool:
-        results = dict(zip(jobs or JOBS, pool.map(run, jobs or JOBS), strict=True))
+
+def main(root, *jobs):
+    with ProcessPoolExecutor(1 if jobs else 2) as pool:
+        found = pool.map(run_job, itertools.repeat(root), jobs or JOBS)
+        results = dict(zip(jobs or JOBS, found, strict=True))
     if not jobs:
         teach_tables.show(results, Path(root) / "wbcatt.png")
 

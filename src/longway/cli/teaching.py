@@ -118,7 +118,7 @@ def ask(
     loaded = load(run, encoder, device, backbone)
     with progress_bars() as loaded.progress:
         teacher = lw.teaching.Teacher(loaded, data)
-        check_out(out, encoder, loaded.record.data, *teacher.material.whole.files)
+        check_out(out, encoder, loaded.record.data, *teacher.material.files)
         questions = teacher.ask(count=count, check=check)
     warnings = loaded.rivals.warnings
     if copy := set_aside(out, teacher.material, loaded.answers.ledger):

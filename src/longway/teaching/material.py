@@ -24,6 +24,7 @@ from longway.training.runs.run import Run
 from longway.training.runs.stream_data import read_stream
 
 _SHOWN_FEATURES = 200
+_SCORED_TRAINING_ROWS = 1000
 
 
 class Item(NamedTuple):
@@ -56,11 +57,19 @@ class Material:
         self._digests: dict[int, int] = {}
 
     @property
-    def whole(self) -> Examples:
-        """The rows of every split, under the run's rules, as far as they have its givens."""
+    def files(self) -> set[str]:
+        return {path for task in self.tasks.values() for path in task.files}
+
+    @property
+    def to_score(self) -> Examples:
+        """The held-out rows and some training rows, under the run's rules where they can be."""
         given = self.knowledge.given.keys()
         usable = [task for task in self.tasks.values() if task.knowledge.given.keys() >= given]
-        return Examples.joined([task.under(self.knowledge) for task in usable])
+        if not usable:
+            raise DataError(f"{self.train.source} needs some rows of the run's latest task.")
+        rows = Examples.joined([task.under(self.knowledge) for task in usable])
+        train = rows.split("train").spread(_SCORED_TRAINING_ROWS)
+        return Examples.joined([train, rows.rows(rows.splits > 0)])
 
     @cached_property
     def row_numbered(self) -> dict[int, int]:

@@ -34,8 +34,8 @@ def deciding(
     Args:
         asked: for each pool, the inputs that have been asked about. The choices are added to it.
     """
-    evidence = list(evidence)
-    while choice := _most_telling(pools, asked, posterior):
+    evidence, enough = list(evidence), _SETTLED
+    while choice := _most_telling(pools, asked, posterior, enough):
         pool, number = choice
         yield choice
         values = pool.values[number : number + 1]
@@ -43,6 +43,7 @@ def deciding(
         expected[:, pool.untaught] = UNKNOWN
         evidence[pool.index] = evidence[pool.index].with_input(values[0], expected[0], SLIP)
         posterior = weighing.readings.given(evidence)
+        enough = _SETTLED / 2  # real answers are a little less telling, and a round costs time
 
 
 def _times_asked(pool: Pool, asked: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -51,7 +52,7 @@ def _times_asked(pool: Pool, asked: NDArray[np.bool_]) -> NDArray[np.int64]:
 
 
 def _most_telling(
-    pools: list[Pool], asked: list[NDArray[np.bool_]], posterior: Posterior
+    pools: list[Pool], asked: list[NDArray[np.bool_]], posterior: Posterior, enough: float
 ) -> Choice | None:
     """An input of the kind whose name has the most entropy. Common kinds and new ones go first."""
     best: tuple[float, Pool, int] | None = None
@@ -64,7 +65,7 @@ def _most_telling(
         askable = np.bincount(pool.kind_of, pool.open & ~own) > 0
         askable &= times < _MOST_PER_KIND
         errors = 1 - np.min([table.max(axis=1) for table in tables], axis=0)
-        if (errors * askable) @ counts <= _SETTLED * counts.sum():
+        if (errors * askable) @ counts <= enough * counts.sum():
             continue
         entropy = np.sum([special.entr(table).sum(axis=1) for table in tables], axis=0)
         worth = askable * entropy * np.minimum(1, counts / np.median(counts)) * 0.5**times

@@ -136,7 +136,7 @@ class Teacher:
             pupil.rename()
         changed = digest_of(run.model) != self._saved
         if changed or not run.answers.ledger.applied or NOT_SEARCHED in run.rivals.cautions:
-            run.revise(self.material.tasks, self.material.whole, pupil.doubt(), changed=changed)
+            run.revise(self.material.tasks, self.material.to_score, pupil.doubt(), changed=changed)
             run.answers.ledger.applied = True
             self._keeper.keep_run()
             self._saved = digest_of(run.model)

@@ -16,6 +16,7 @@ from longway.shortcuts.readings.search import Found
 _STILL_OPEN = math.log(20)
 """A reading is counted as left while the best is at most so much more likely."""
 _TIED = 1e-6
+_CLEAR_MAJORITY = 0.7
 
 
 def _log_sum(logs: NDArray[np.float64]) -> float:
@@ -48,6 +49,10 @@ class Branch:
             fits.append(np.sum([answers[unknown][names] for unknown, names in columns], axis=0))
         log_count = sum(_log_sum(own.stands_for) for own in unanswered)
         return cls(layout, found, fits, math.log(prior) - log_count)
+
+    @property
+    def joint(self) -> bool:
+        return any(len(block.targets) > 1 for block in self.layout.blocks)
 
     @cached_property
     def _log_totals(self) -> list[float]:
@@ -133,13 +138,15 @@ class Posterior:
 
     @cached_property
     def best(self) -> Tables:
-        """The likeliest reading. Ties go to the earlier layout, in which fewer outputs move."""
+        """The likeliest reading of the likelier family. Ties go to the one that moves least."""
         if not self._branches:
             return {}
-        peak = max(branch.log_peak for branch in self._branches)
+        jointly = self._weights @ [branch.joint for branch in self._branches] > _CLEAR_MAJORITY
+        family = [branch for branch in self._branches if branch.joint == jointly]
+        peak = max(branch.log_peak for branch in family)
         # Sampled counts are noisy, and so are the priors that come from them.
         tolerance = _TIED if self.exact else 1.0
-        return next(b for b in self._branches if b.log_peak >= peak - tolerance).best()
+        return next(b for b in family if b.log_peak >= peak - tolerance).best()
 
     def samples(self, count: int) -> list[Tables]:
         """Readings drawn by their chance, evenly within each component."""
@@ -167,7 +174,7 @@ class Posterior:
             for branch, weight in zip(self._branches, self._weights, strict=True)
             if math.log(max(weight, 1e-300) / self._weights.max()) >= -_STILL_OPEN
         ]
-        joint = [b for b in left if any(len(block.targets) > 1 for block in b.layout.blocks)]
+        joint = [branch for branch in left if branch.joint]
         return joint or left
 
     @property

@@ -100,7 +100,7 @@ class Separation(LossPart):
         """For the epochs. By default they see as many inputs as they would in a trial's batches."""
         share = self.batch_size(settings.batch_size) / settings.batch_size
         return settings.model_copy(
-            update={"epochs": settings.epochs or max(1, round(share * settings.epochs_for(rows)))}
+            update={"epochs": settings.epochs or max(1, int(share * settings.epochs_for(rows)))}
         )
 
     def _recipe(self, number: int) -> Weights:
