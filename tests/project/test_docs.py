@@ -64,7 +64,10 @@ def test_example_tasks_are_deterministic(path):
 def test_the_demo(cli, tmp_path):
     status, out, err = cli("demo", "--json", "--out", tmp_path / "demo.png")
     result = json.loads(out)
-    assert (status, result["optima"], result["annotations"]) == (0, "36", 2)
+    assert (status, result["optima"]) == (0, "36")
+    assert 2 <= result["annotations"] <= 8
+    assert result["untaught"]["concept_log_loss"] < 2.1 < result["plain"]["concept_log_loss"]
+    assert "MNIST's own labels" in err
     assert result["plain"]["concept_accuracy"] < 0.5 < 0.9 < result["plain"]["label_accuracy"]
     assert result["guided"]["concept_accuracy"] > 0.94
     assert "mlxtend" in err

@@ -137,10 +137,9 @@ def test_prototypes_of_one_group_are_the_means_of_soft_k_means():
     chances = torch.randn(50, 4, generator=generator).mul(3).softmax(1)
     points = torch.randn(50, 6, generator=generator)
     means = chances.T @ points / chances.sum(0)[:, None]
-    expected = (chances * torch.cdist(points, means) ** 2).sum(1).mean() / points.var(
-        0, False
-    ).sum()
-    assert Prototypes().unexplained([chances], points) == pytest.approx(expected, rel=1e-3)
+    error = (chances * torch.cdist(points, means) ** 2).sum(1).mean()
+    expected = float(error / points.var(0, correction=0).sum())
+    assert float(Prototypes().unexplained([chances], points)) == pytest.approx(expected, rel=1e-3)
 
 
 def test_log_loss_and_brier_are_those_of_scikit_learn():

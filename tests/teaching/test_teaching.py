@@ -290,7 +290,8 @@ def test_predict_warns_of_a_run_without_readings_until_ask_finds_them(cli, data,
 @pytest.mark.parametrize("method", ["sl", "ltn", "cbm"])
 def test_other_methods_keep_their_labels(data, method):
     options = tasks.QUICK | {"epochs": 30, "method": method}
-    run = lw.train(tasks.on_numbers(), data, encoders=reading(SWAPPED), **options)
+    encoders = None if method == "cbm" else reading(SWAPPED)  # it has no readings to rename by
+    run = lw.train(tasks.on_numbers(), data, encoders=encoders, **options)
     teach(run, data)
     assert accuracy(run, data) > 0.98
     assert run.metrics["train"]["label_accuracy"] > 0.95

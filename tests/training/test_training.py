@@ -224,6 +224,22 @@ def test_the_plan_uses_a_run_to_pick_typical_inputs(cli, project, write):
     assert plan["annotate"][0]["digit"] in shown
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_model_makes_the_plan_suggest_less_likely_rows(seed, tmp_path):
+    table = tasks.write_numbers(tmp_path / "data.csv", BIASED, 80)
+    random = np.random.default_rng(seed)
+
+    def nonsense(table):
+        return random.integers(4, size=(80, 3)), random.random((80, 3))
+
+    alone, helped = (
+        lw.plan(tasks.on_numbers(), data=table, readings=readings) for readings in (None, nonsense)
+    )
+    chances = [[[row.chance for row in rows] for rows in plan.rows] for plan in (alone, helped)]
+    assert chances[0] == chances[1] != []
+    assert alone.rows != helped.rows
+
+
 @pytest.mark.slow
 def test_rows_that_contradict_the_rules():
     examples = tasks.biased_examples()

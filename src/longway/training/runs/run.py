@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from longway import files
 from longway.data.examples import SPLITS, Examples
-from longway.data.inputs.files import InputFormat
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
 from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
-from longway.knowledge.alignment import aligned, with_inputs_of
+from longway.knowledge.alignment import with_inputs_of
 from longway.knowledge.diagram import Rows
 from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import show
@@ -31,19 +29,19 @@ from longway.shortcuts import Support, pose
 from longway.tables.opening import TableLike
 from longway.tables.reader import Table
 from longway.text import Readable, grid, section, wrapped
-from longway.training.fitting import schedule
-from longway.training.fitting.components import Components, OwnPredictor, build_model
-from longway.training.fitting.states import State, load_weights, part_of
+from longway.training.fitting.components import Components, OwnPredictor
+from longway.training.fitting.states import State
 from longway.training.runs import folder as stored
 from longway.training.runs.answers import Answers
 from longway.training.runs.fingerprint import trained_on
 from longway.training.runs.following import following, rescore
+from longway.training.runs.opening import stored_evaluation, stored_model, stored_state
 from longway.training.runs.record import Record, settings_of
 from longway.training.runs.writing import Start, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
 from longway.training.scoring.predictions import predict, scores
 from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
-from longway.training.scoring.verdicts import LEARNT_ONE, Method, upgraded
+from longway.training.scoring.verdicts import Method
 
 if TYPE_CHECKING:
     from longway.teaching import Outcome
@@ -160,34 +158,17 @@ class Run(Readable):
     ) -> Run:
         """Open a run folder. A run with your own `encoders` or `predictor` needs them again."""
         folder = stored.RunFolder(path)
-        record, knowledge = folder.read_record(), Knowledge.load(folder.task)
-        never = "and a run folder never imports code. Pass it again,"
-        if record.encoder and encoders is None:
-            advice = f"as encoders=, or with --encoder. It was {record.encoder}."
-            raise DataError(f"{path} was trained with your own encoder, {never} {advice}")
-        if "predictor" in record.own and predictor is None:
-            advice = f"as Run.load(path, predictor=). It was {record.own['predictor']}."
-            raise DataError(f"{path} was trained with your own predictor, {never} {advice}")
-        schedule.check_device(device)
-        settings = settings_of(record).model_copy(update={"device": device})
-        shapes = {name: entry.shape for name, entry in record.inputs.items()}
-        for item in knowledge.declared.inputs:
-            if item.name not in shapes:
-                raise DataError(f"{folder.record} is damaged: it lacks the input {item.name!r}.")
-        with schedule.seeded(settings):
-            components = Components(encoders=encoders, predictor=predictor)
-            model = build_model(knowledge, settings, shapes, components)
-        load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
-        support = folder.read_support(knowledge, record)
-        method = Method.of(model.predictor, settings, record.own)
-        evaluation = partial(_stored_evaluation, folder, record, method)
-        state = partial(_stored_state, folder, record) if folder.state.exists() else None
-        run = cls(model.eval(), record, support, evaluation, folder.read_seen(), state)
-        run.path, run.doubt, run.answers = (
-            folder.path.absolute(),
-            folder.read_doubt(),
-            folder.read_answers(),
-        )
+        record = folder.read_record()
+        own = Components(encoders=encoders, predictor=predictor)
+        model = stored_model(folder, record, own, device)
+        support = folder.read_support(model.knowledge, record)
+        method = Method.of(model.predictor, settings_of(record), record.own)
+        evaluation = partial(stored_evaluation, folder, record, method)
+        state = partial(stored_state, folder, record) if folder.state.exists() else None
+        run = cls(model, record, support, evaluation, folder.read_seen(), state)
+        run.path = folder.path.absolute()
+        run.doubt = folder.read_doubt()
+        run.answers = folder.read_answers()
         return run
 
     def save(self, path: files.StrPath, *, overwrite: bool = False) -> None:
@@ -361,28 +342,3 @@ class Run(Readable):
                 state = following(state, self.model, self.record)
                 rescore(self.record, self.model, state, tasks)
             self._stream_state = partial(dict, state)
-
-
-def _stored_evaluation(folder: stored.RunFolder, record: Record, method: Method) -> Evaluation:
-    evaluation = stored.read_json(folder.evaluation, Evaluation)
-    evaluation.verdict = upgraded(evaluation.verdict, method, record.warnings)
-    if evaluation.learnt.status == "shortcut":
-        evaluation.verdict = evaluation.verdict.doubted(LEARNT_ONE)
-    return evaluation
-
-
-def _stored_state(folder: stored.RunFolder, record: Record) -> State:
-    state, current = folder.read_state()
-    if current.stream != record.stream:
-        raise DataError(f"{folder.path} has changed since this run was loaded. Load it again.")
-    return state
-
-
-def stored_perception(
-    path: files.StrPath, knowledge: Knowledge
-) -> tuple[dict[str, InputFormat], dict[str, Tensor]]:
-    """The input formats and the encoders' weights of a run with the concepts of `knowledge`."""
-    folder = stored.RunFolder(path)
-    record = folder.read_record()
-    aligned(Knowledge.load(folder.task), knowledge)
-    return dict(record.inputs), part_of(stored.read_tensors(folder.weights)[0], "perception")

@@ -33,8 +33,9 @@ from longway.training.runs.answers import Answers, doubt_of
 from longway.training.runs.fingerprint import Fingerprint
 from longway.training.runs.folder import RunFolder
 from longway.training.runs.learning import learn
+from longway.training.runs.opening import stored_perception
 from longway.training.runs.record import new_record
-from longway.training.runs.run import Run, stored_perception
+from longway.training.runs.run import Run
 from longway.training.runs.writing import Start, check_free, writing
 from longway.training.scoring.evaluation import evaluate_training
 from longway.training.scoring.verdicts import Method

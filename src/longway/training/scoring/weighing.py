@@ -197,17 +197,20 @@ class Weighing:
         return tables
 
     def _untaught_tables(self, evidence: list[Evidence], said: Said | None) -> Tables:
-        """An untaught output is mixed with a guess, as far as it has not foreseen the answers."""
+        """An untaught output is mixed with a guess, as far as it has not foreseen the answers.
+
+        Only the later half of those count, since the earlier ones met a model that knew less.
+        """
         tables: Tables = {}
         for index, output in self.untaught:
             encoder = self.encoders[index]
             size = len(encoder.domains[output])
             foreseen = {} if said is None else said.foreseen
-            slots = [item.slots[output] for item in encoder.inputs]
-            hits = [hit for slot in slots for hit in foreseen.get(slot, [])[-_RECENT:]]
+            by_input = [foreseen.get(item.slots[output], []) for item in encoder.inputs]
+            hits = [hit for own in by_input for hit in own[len(own) // 2 :][-_RECENT:]]
             known = int((evidence[index].answered[:, output] != UNKNOWN).sum())
             trust = known / (known + _TRUSTED_FROM * size)
-            if hits and 2 * len(hits) >= min(known, 2 * _RECENT):
+            if hits and 4 * len(hits) >= min(known, 4 * _RECENT):
                 accuracy = (sum(hits) + 1) / (len(hits) + size)
                 trust = min(trust, max(0, accuracy * size - 1) / max(1, size - 1))
             table = trust * np.eye(size) + (1 - trust) / size
