@@ -232,9 +232,8 @@ def test_no_model_makes_the_plan_suggest_less_likely_rows(seed, tmp_path):
     def nonsense(table):
         return random.integers(4, size=(80, 3)), random.random((80, 3))
 
-    alone, helped = (
-        lw.plan(tasks.on_numbers(), data=table, readings=readings) for readings in (None, nonsense)
-    )
+    alone = lw.plan(tasks.on_numbers(), data=table, support=BIASED)
+    helped = lw.plan(tasks.on_numbers(), data=table, support=BIASED, readings=nonsense)
     chances = [[[row.chance for row in rows] for rows in plan.rows] for plan in (alone, helped)]
     assert chances[0] == chances[1] != []
     assert alone.rows != helped.rows
