@@ -106,7 +106,9 @@ class Session:
             return state | {"check": {"number": number, "of": self._check_size}}
         posterior = pupil.posterior
         left = posterior.log10_left if posterior.searched else None
-        return state | {"readings": count_in_words(left, exact=posterior.exact)}
+        readings = count_in_words(left, exact=posterior.exact)
+        confirming = readings == "1" and not pupil.weighing.untaught
+        return state | {"readings": readings, "confirming": confirming}
 
     def _input(self, item: Item) -> dict[str, Any]:
         material = self._material

@@ -28,7 +28,7 @@ def count_in_words(log10_readings: float | None, *, exact: bool) -> str:
     if log10_readings >= 6:
         return f"about 10^{log10_readings:.0f}"
     number = round(10**log10_readings)
-    return f"{number:,}" if exact or number == 1 else f"about {number:,}"
+    return f"{number:,}" if exact or number == 1 else f"about {float(f'{number:.2g}'):,.0f}"
 
 
 class Check(BaseModel):

@@ -110,7 +110,8 @@ function choices(concept, index) {
 }
 
 function renderChoices() {
-  const title = element("h2", {}, "What does this input show?");
+  const purpose = state.confirming ? "To make sure: what" : "What";
+  const title = element("h2", {}, `${purpose} does this input show?`);
   $("#choices").replaceChildren(title, ...state.question.concepts.map(choices));
   $("fieldset.current")?.scrollIntoView({ block: "nearest" });
   $("#undo").disabled = !state.can_undo && !chosen.length;
