@@ -44,7 +44,7 @@ class Settings(BaseModel):
     restarts: int = Field(8, ge=1)
     """The most trials of guided training."""
     trial_steps: int = Field(250, ge=1)
-    """The length of each trial."""
+    """The length of each trial, or with no annotation, of each of its legs."""
 
     extractor: Architecture = "declared"
     """The task's own encoders, one for each concept, or one for all inputs together."""

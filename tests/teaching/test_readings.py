@@ -52,7 +52,8 @@ def test_the_posterior_is_that_of_brute_force(seed):
     expected = np.average([np.eye(4)[list(names)] for names in maps], 0, weights)
 
     readings = readings_of(task, rows)
-    assert 10 ** readings.given(evidence_of(task)).log10_left == pytest.approx(len(maps))
+    distinct = np.unique(np.array(maps)[:, np.unique(rows[:, :2])], axis=0)  # on the values in use
+    assert 10 ** readings.given(evidence_of(task)).log10_left == pytest.approx(len(distinct))
     posterior = readings.given(evidence_of(task, *answers))
     values = np.arange(4)[:, None]
     assert posterior.exact

@@ -130,9 +130,10 @@ def ask(
         "column 'answer', with ? where you cannot tell. Then:"
     )
     command = f"  longway answer {run} --data {data} --answers {out}"
+    readings = loaded.rivals.sentences if questions else loaded.rivals.closing_sentences
     lines = [
         *([*wrapped([news]), command] if questions else ["No question is open."]),
-        *section("Readings", wrapped(loaded.rivals.sentences)),
+        *section("Readings", wrapped(readings)),
         *section("Warnings", wrapped(warnings)),
     ]
     summary = {"out": str(out), "questions": len(questions), "inputs": inputs, "warnings": warnings}

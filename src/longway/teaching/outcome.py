@@ -41,11 +41,12 @@ class Outcome(Readable):
         doubted = [
             f"row {cell['row']}, {cell['concept']} = {cell['answer']}" for cell in self.doubted
         ]
+        readings = self.rivals.closing_sentences if self.done else self.rivals.sentences
         return "\n".join(
             [
                 *wrapped([" ".join(news)]),
                 *section("These go against the rest, and will be asked again", doubted),
-                *section("Readings", wrapped(self.rivals.sentences)),
+                *section("Readings", wrapped(readings)),
                 *section("Warnings", wrapped(self.rivals.warnings)),
             ]
         )

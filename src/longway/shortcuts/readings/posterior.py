@@ -76,8 +76,11 @@ class Branch:
 
     @property
     def log_left(self) -> float:
-        pairs = zip(self.found, self.fits, strict=True)
-        return sum(_log_sum(f.stands_for[fit >= fit.max() - _STILL_OPEN]) for f, fit in pairs)
+        return sum(
+            _log_sum(found.stands_for[fit >= fit.max() - _STILL_OPEN])
+            for found, fit in zip(self.found, self.fits, strict=True)
+            if not found.unused
+        )
 
     def mean(self) -> Tables:
         chances = [np.zeros((block.size, block.size)) for block in self.layout.blocks]

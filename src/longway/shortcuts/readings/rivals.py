@@ -1,7 +1,7 @@
 """`Readings`: all the readings of a model's predictions, before any answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ _STEPS = 1_000_000_000
 """For each family, which is some ten seconds."""
 _AIMED_STEPS = 60_000_000
 _NARROWEST, _WIDEST = 48, 4096
+_HARDLY_EVER = 0.002
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Readings:
         self.misfit = 0.0
         """The share of the rows whose labels the model does not explain."""
         self._searched: list[_Searched] = []
+        self._predicted = [rows for _, rows, _ in predicted]
         try:
             tallies = [Tally.of(knowledge, encoders, *rows) for knowledge, *rows in predicted]
         except LimitError:
@@ -96,10 +98,21 @@ class Readings:
         steps = sum((len(c) + 3 * names) * len(c.diagram.variables) for c in constraints)
         width = int(np.clip(_AIMED_STEPS // (steps * members), _NARROWEST, _WIDEST))
         parts = list(components(constraints, layout.starts[-1]))
-        found = [
-            search(layout, unknowns, own, width, budget, self._noise) for unknowns, own in parts
-        ]
+        shares, found = self._shares(layout), []
+        for unknowns, own in parts:
+            unused = not own and shares[unknowns].sum() < _HARDLY_EVER
+            readings = search(layout, unknowns, own, width, budget, self._noise)
+            found.append(replace(readings, unused=unused))
         return _Searched(layout, family, width, [own for _, own in parts], found)
+
+    def _shares(self, layout: Layout) -> NDArray[np.float64]:
+        """For each unknown, the share of its encoder's inputs that have that value."""
+        shares = []
+        for block in layout.blocks:
+            inputs = self.encoders[block.encoder].inputs
+            cells = np.concatenate([rows[:, i.slots] for rows in self._predicted for i in inputs])
+            shares.append(np.bincount(block.value_of(cells), minlength=block.size) / len(cells))
+        return np.concatenate(shares)
 
     def given(self, evidence: Sequence[Evidence], *, quick: bool = False) -> Posterior:
         """The readings, weighed by each encoder's `evidence`.

@@ -43,6 +43,8 @@ class Found:
     exact: bool
     thorough: bool
     """Whether it was exact, or else found enough readings by chance to be a fair sample."""
+    unused: bool = False
+    """Whether the model hardly ever predicts these values. Their names are then not counted."""
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,11 @@ class Rivals(BaseModel):
         """`findings`, and the command that would help."""
         if self.count != "1" or self.misnamed or self.untaught or self.cautions:
             return [*self.findings, "To settle what they mean: longway teach, or longway ask."]
+        return self.closing_sentences
+
+    @property
+    def closing_sentences(self) -> list[str]:
+        """The same, for when no question is open."""
         advice = [] if self.verified else ["For a spot check: longway ask --check 40."]
         return [*self.findings, *advice]
 
