@@ -30,6 +30,7 @@ from longway.training.scoring.predictions import predict, scores
 _TRIAL, _EPOCH, _END = 1, 2, 11
 _CURVE_ROWS = 1000
 _AUGMENTED_FROM = 0.5
+_LETTING_GO = 0.3
 _DIVERGED = "Check the inputs, or lower the learning rate."
 
 
@@ -144,25 +145,30 @@ class Trainer:
             self._restarts.end(*guidance.examine())
 
     def _separating_trial(self, separation: Separation) -> None:
-        """It goes on for another leg of `trial_steps` while that helps."""
+        """It goes on for another leg of `trial_steps` while that helps, and then lets go."""
         number, steps = self._restarts.begin(), self.settings.trial_steps
         size = separation.batch_size(self.settings.batch_size)
         settings = self.settings.model_copy(update={"batch_size": size})
         legs: list[Trial] = []
         with schedule.seeded(settings, _TRIAL, number) as random, separation.trial(number):
             batches = self._endless(settings, random)
-            rate = schedule.trial_rate(steps, separation.weights.rate)
-            while True:
+
+            def leg(length: int) -> None:
+                rate = schedule.trial_rate(length, separation.weights.rate)
                 optimizer = self.learner.optimizers.new(self._trained, rate)
-                numbered = enumerate(itertools.islice(batches, steps), len(legs) * steps)
-                stage = f"guided trial {number + 1}"
-                self._descend(stage, numbered, (len(legs) + 1) * steps, optimizer)
+                numbered = enumerate(itertools.islice(batches, length))
+                stage = f"guided trial {number + 1}, leg {len(legs) + 1}"
+                self._descend(stage, numbered, length, optimizer)
+
+            while True:
+                leg(steps)
                 renamed = separation.end_leg()
-                trial, concepts = separation.examine()
-                legs.append(trial)
+                legs.append(separation.examine()[0])
                 if not worth_a_leg(legs, renamed):
                     break
-        self._restarts.end(trial, concepts)
+            separation.let_go()
+            leg(math.ceil(_LETTING_GO * steps))
+            self._restarts.end(*separation.examine())
 
     def _endless(self, settings: Settings, random: np.random.Generator) -> Iterator[Batch]:
         while True:

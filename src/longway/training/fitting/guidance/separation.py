@@ -37,8 +37,8 @@ _PROBE_ROWS = 1000
 _MOST_COMPANY = 512
 _IN_USE = 0.15
 """A value is in use if it is predicted at least this often, as a share of what is expected."""
-_EXPLAINED = 0.12
-"""A label loss that leaves little room for a merge."""
+_EXPLAINED, _NEARLY_EXPLAINED = 0.07, 0.12
+"""Label losses that leave little room for a merge: after `let_go`, and while the terms compete."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,10 @@ class Separation(LossPart):
             self._prototypes = {}
         return moved
 
+    def let_go(self) -> None:
+        """Leave the rest of the trial to the labels. Values that only `spread` kept in use die."""
+        self._active = False
+
     def terms(self, step: Step) -> dict[str, Tensor]:
         if not self._active or not self._groups:
             return {}
@@ -206,10 +210,11 @@ class Separation(LossPart):
                 unused += int((shares[-1] < _IN_USE * expected).sum())
                 columns += list(joint)
             spread += float(self._spread(index, shares))
+        explained = trial.label_loss <= (_NEARLY_EXPLAINED if self._active else _EXPLAINED)
         findings = {
             "frequency_loss": spread,
             "unused": unused,
             "unexplained": float(torch.stack(list(self._looks)).mean()) if self._looks else 0.0,
-            "conclusive": self._jointly and not unused and trial.label_loss <= _EXPLAINED,
+            "conclusive": self._jointly and not unused and explained,
         }
         return trial.model_copy(update=findings), torch.stack(columns) if columns else values[:0]

@@ -17,6 +17,7 @@ from longway.training.fitting.states import State, nested, part_of
 
 _LEAST_TRIALS = 3
 _MOST_LEGS, _PROGRESS, _SAME_PARTITION = 4, 0.85, 0.85
+_FAR_BETTER = 0.5
 _SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
 
 
@@ -135,11 +136,20 @@ class Restarts:
             return False
         best = self._concepts[str(self._best_number)]
         if (trial := self._trials[self._best_number]).unused is not None:
-            alike = sum(_same_partitions(best, found) for found in self._concepts.values())
-            return trial.conclusive or (not trial.unused and alike >= 2)
+            return trial.conclusive or self._separation_confirmed(trial, best)
         shares = [float((found == best).float().mean()) for found in self._concepts.values()]
         confirmed = sum(share >= _SAME_CONCEPTS for share in shares) >= 2
         return confirmed and self._trials[self._best_number].agreement >= _CONVINCING
+
+    def _separation_confirmed(self, best: Trial, concepts: Tensor) -> bool:
+        """Whether two trials use all values alike, and none shows that the labels can be fitted
+        far better."""
+        alike = sum(
+            not trial.unused and _same_partitions(concepts, self._concepts[str(number)])
+            for number, trial in enumerate(self._trials)
+        )
+        least = min(trial.label_loss for trial in self._trials)
+        return not best.unused and alike >= 2 and least >= _FAR_BETTER * best.label_loss
 
     def begin(self) -> int:
         """Set the weights for the next trial, and return its number."""
