@@ -20,6 +20,7 @@ from longway.shortcuts.problem.problem import Problem as Problem
 from longway.shortcuts.problem.support import Support as Support
 from longway.shortcuts.readings.layouts import Tables as Tables
 from longway.shortcuts.readings.naming import better_names as better_names
+from longway.shortcuts.readings.naming import named_to_fit as named_to_fit
 from longway.shortcuts.readings.posterior import Posterior as Posterior
 from longway.shortcuts.readings.posterior import applied as applied
 from longway.shortcuts.readings.rivals import Readings as Readings

@@ -14,6 +14,7 @@ from longway.shortcuts.readings.constraints import Constraints, naming_order
 from longway.shortcuts.readings.layouts import Layout, Tables
 from longway.shortcuts.readings.search import slack
 from longway.shortcuts.readings.tallies import Tally, outputs_of
+from longway.tables.consistency import acceptor
 
 _STEPS = 100_000_000
 _NARROWEST, _WIDEST = 8, 2000
@@ -42,6 +43,18 @@ def better_names(knowledge: Knowledge, encoders: Sequence[Encoder], predicted: R
     names, broken = _beam_search(layout, constraints, width)
     now = float(constraints.broken(layout.own[None], everywhere)[0] @ constraints.counts)
     return layout.tables(names) if broken + slack(broken) < now else {}
+
+
+def named_to_fit(
+    knowledge: Knowledge, encoders: Sequence[Encoder], predicted: Rows
+) -> tuple[Rows, int]:
+    """The rows under their `better_names`, and how many then still break the rules."""
+    named = predicted.copy()
+    for (index, output, _), table in better_names(knowledge, encoders, predicted).items():
+        slots = [item.slots[output] for item in encoders[index].inputs]
+        named[:, slots] = table.argmax(axis=1)[predicted[:, slots]]
+    fits = acceptor(knowledge.diagram, named).accepts(lambda slot: named[:, slot], len(named))
+    return named, int((~fits).sum())
 
 
 def _beam_search(

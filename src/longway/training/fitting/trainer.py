@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longway.data.examples import Examples
 from longway.errors import DataError
 from longway.nn import LogicTensorNetwork, LossPart, Step
 from longway.nn.model import set_training
@@ -19,7 +20,7 @@ from longway.settings import Settings
 from longway.training.fitting import schedule
 from longway.training.fitting.guidance.separation import Separation
 from longway.training.fitting.guidance.terms import Guidance
-from longway.training.fitting.guidance.trials import Restarts, Trial, worth_a_leg
+from longway.training.fitting.guidance.trials import Restarts, Trial, out_of_legs, stalled
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import ScheduledOptimizer
 from longway.training.fitting.preparing import Lesson
@@ -30,7 +31,8 @@ from longway.training.scoring.predictions import predict, scores
 _TRIAL, _EPOCH, _END = 1, 2, 11
 _CURVE_ROWS = 1000
 _AUGMENTED_FROM = 0.5
-_LETTING_GO = 0.3
+_REGROUPING, _LETTING_GO = 0.3, 0.3
+"""The lengths of these legs, as shares of `trial_steps`."""
 _DIVERGED = "Check the inputs, or lower the learning rate."
 
 
@@ -41,7 +43,8 @@ class StepMetrics:
     task: str | None
     """The name of the task, in a stream."""
     stage: str
-    """`guided trial 1` and so on, `training`, or `validation`."""
+    """`guided trial 1` and so on (with no annotation, `guided trial 1, leg 1`), `training`, or
+    `validation`."""
     step: int
     """The steps of this trial, or of this task's training, that are done."""
     values: dict[str, float]
@@ -56,6 +59,11 @@ class Observers:
     def __post_init__(self) -> None:
         if not callable(self.progress) or not (self.callback is None or callable(self.callback)):
             raise DataError("progress and callback must each be one function.")
+
+
+def _endless(rows: Examples, settings: Settings, random: np.random.Generator) -> Iterator[Batch]:
+    while True:
+        yield from map(rows.batch, schedule.epoch_rows(rows, settings, random))
 
 
 class Trainer:
@@ -139,40 +147,41 @@ class Trainer:
         number, steps = self._restarts.begin(), self.settings.trial_steps
         optimizer = self.learner.optimizers.new(self._trained, schedule.trial_rate(steps))
         with schedule.seeded(self.settings, _TRIAL, number) as guidance.random:
-            batches = guidance.trial(number, self._endless(self.settings, guidance.random))
+            batches = guidance.trial(number, _endless(self._train, self.settings, guidance.random))
             numbered = enumerate(batches, -guidance.warm_up_steps)
             self._descend(f"guided trial {number + 1}", numbered, steps, optimizer)
             self._restarts.end(*guidance.examine())
 
     def _separating_trial(self, separation: Separation) -> None:
         """It goes on for another leg of `trial_steps` while that helps, and then lets go."""
-        number, steps = self._restarts.begin(), self.settings.trial_steps
+        number = self._restarts.begin()
         size = separation.batch_size(self.settings.batch_size)
         settings = self.settings.model_copy(update={"batch_size": size})
         legs: list[Trial] = []
         with schedule.seeded(settings, _TRIAL, number) as random, separation.trial(number):
-            batches = self._endless(settings, random)
 
-            def leg(length: int) -> None:
+            def leg(share: float, rows: Examples = self._train) -> None:
+                length = math.ceil(share * settings.trial_steps)
                 rate = schedule.trial_rate(length, separation.weights.rate)
                 optimizer = self.learner.optimizers.new(self._trained, rate)
-                numbered = enumerate(itertools.islice(batches, length))
+                numbered = enumerate(itertools.islice(_endless(rows, settings, random), length))
                 stage = f"guided trial {number + 1}, leg {len(legs) + 1}"
                 self._descend(stage, numbered, length, optimizer)
 
             while True:
-                leg(steps)
+                leg(1)
                 renamed = separation.end_leg()
                 legs.append(separation.examine()[0])
-                if not worth_a_leg(legs, renamed):
+                if out_of_legs(legs):
+                    break
+                if (regrouping := separation.regrouping()) is not None:
+                    with separation.paused():
+                        leg(_REGROUPING, regrouping)
+                elif not renamed and stalled(legs):
                     break
             separation.let_go()
-            leg(math.ceil(_LETTING_GO * steps))
+            leg(_LETTING_GO)
             self._restarts.end(*separation.examine())
-
-    def _endless(self, settings: Settings, random: np.random.Generator) -> Iterator[Batch]:
-        while True:
-            yield from map(self._train.batch, schedule.epoch_rows(self._train, settings, random))
 
     def _epoch(self) -> None:
         settings, epoch = self.settings, len(self.history)

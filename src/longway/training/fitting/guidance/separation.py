@@ -27,6 +27,7 @@ from longway.training.fitting.guidance import examining
 from longway.training.fitting.guidance.expectations import Expectations
 from longway.training.fitting.guidance.permuting import permute_values
 from longway.training.fitting.guidance.prototypes import Prototypes, appearance
+from longway.training.fitting.guidance.regrouping import regrouped
 from longway.training.fitting.guidance.trials import Trial
 from longway.training.scoring.surveys import survey
 
@@ -126,6 +127,22 @@ class Separation(LossPart):
         if moved := permute_values(self._model.perception, self._probe):
             self._prototypes = {}
         return moved
+
+    def regrouping(self) -> Examples | None:
+        """Rows with made-up annotations that lead out of a merge, if any are found."""
+        perception = self._model.perception
+        alone = [index for index in self._groups if len(perception.encoders[index].domains) == 1]
+        if perception.renamed or not self._jointly:
+            return None
+        found = (regrouped(perception, self._probe, index) for index in alone)
+        return next((rows for rows in found if rows is not None), None)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Add no terms for a while, and forget the prototypes."""
+        self._active, self._prototypes = False, {}
+        yield
+        self._active = True
 
     def let_go(self) -> None:
         """Leave the rest of the trial to the labels. Values that only `spread` kept in use die."""

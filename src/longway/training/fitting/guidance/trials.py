@@ -81,11 +81,13 @@ def recipe_for(number: int) -> Recipe:
     return recipe if number < _LEAST_TRIALS else replace(recipe, omit=number - _LEAST_TRIALS)
 
 
-def worth_a_leg(legs: list[Trial], renamed: bool) -> bool:
-    """Whether a trial that tells inputs apart should go on, after `legs`."""
-    if legs[-1].conclusive or len(legs) >= _MOST_LEGS:
-        return False
-    return renamed or len(legs) < 2 or legs[-1].label_loss < _PROGRESS * legs[-2].label_loss
+def out_of_legs(legs: list[Trial]) -> bool:
+    """Whether a trial that tells inputs apart needs no more legs, or gets none."""
+    return legs[-1].conclusive or len(legs) >= _MOST_LEGS
+
+
+def stalled(legs: list[Trial]) -> bool:
+    return len(legs) >= 2 and legs[-1].label_loss >= _PROGRESS * legs[-2].label_loss
 
 
 def _same_partitions(one: Tensor, other: Tensor) -> bool:
