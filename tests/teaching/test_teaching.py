@@ -12,6 +12,7 @@ import torch
 from scipy import stats
 
 import longway as lw
+from longway.training.fitting.guidance.regrouping import regrouped
 
 #: Under addition these have two readings that merge nothing, and one that does.
 PAIRS, ROWS = tasks.BIASED, 160
@@ -128,6 +129,23 @@ def test_a_trial_permutes_values_that_small_steps_cannot_move(data):
     options = tasks.QUICK | {"restarts": 1, "trial_steps": 3, "learning_rate": 1e-4}
     run = lw.train(tasks.on_numbers(), data, encoders=reading([1, 0, 2, 3]), guided=True, **options)
     assert run.metrics["train"]["label_accuracy"] == 1
+
+
+def regrouping(data, names):
+    """How a trial would regroup the rows, if its network read the digits as `names`."""
+    run = lw.train(tasks.on_numbers(), data, encoders=reading(names), epochs=1, learning_rate=1e-9)
+    return regrouped(run.model.perception, run.read(data), 0)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, 2], [0, 1, 0, 3], [1, 1, 3, 2], [3, 0, 2, 3]])
+def test_regrouping_splits_a_merged_value_and_names_the_halves(data, names):
+    found = regrouping(data, names).values[:, :2]
+    true = np.resize(PAIRS, found.shape)
+    assert any(np.array_equal(found, np.take(fit, true)) for fit in ([0, 1, 2, 3], SWAPPED))
+
+
+def test_regrouping_leaves_a_model_alone_that_tells_all_values_apart(data):
+    assert regrouping(data, SWAPPED) is None
 
 
 def test_the_commands(cli, data, folder, tmp_path):
