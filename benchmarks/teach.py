@@ -25,7 +25,7 @@ import longway as lw
 
 SEEDS = {"even-odd": 5, "set": 5, "price-tag": 3, "three-digits": 3, "fashion": 3}
 BUDGETS = (10, 25, 50, 100, 200, 300, 400)
-MOST_ROUNDS, MEMBERS = 12, 5
+MOST_ROUNDS, MEMBERS, LONG_EPOCHS = 12, 5, 40
 
 
 def longway(*arguments):
@@ -64,12 +64,12 @@ def untaught(folder, seed):
 class Script:
     """Plays the person, on a copy of the untaught run."""
 
-    def __init__(self, folder, name, slip_at=None):
+    def __init__(self, folder, name, slip_at=None, start="untaught"):
         self.run, self.sheet = folder / name, folder / f"{name}.csv"
         self.data, self.truth = folder / "data.csv", read(folder / "truth.csv")
         self.looks, self.slip_at = [], slip_at
         shutil.rmtree(self.run, ignore_errors=True)
-        shutil.copytree(folder / "untaught", self.run)
+        shutil.copytree(folder / start, self.run)
         self.sheet.unlink(missing_ok=True)
 
     def round(self, *flags):
@@ -142,6 +142,15 @@ def at_random(folder, seed):
 
 def full(folder, seed):
     return {"test": train(folder, "full", seed, table="truth.csv")["metrics"]["test"]}
+
+
+def longer(folder, seed):
+    """Full supervision and teaching with more epochs, since the default stops both early."""
+    epochs = "--epochs", LONG_EPOCHS
+    supervised = train(folder, "long-full", seed, *epochs, table="truth.csv")
+    train(folder, "long-untaught", seed, "--guided", *epochs)
+    after = Script(folder, "long-taught", start="long-untaught").to_the_end()
+    return {"full": supervised["metrics"], "taught": after}
 
 
 def predicted_on_test(folder, run, *flags):
@@ -222,6 +231,7 @@ KINDS = {
     "taught": taught,
     "random": at_random,
     "full": full,
+    "longer": longer,
     "slipped": slipped,
     "doubt": doubt,
     "active-curve": curve,
@@ -231,7 +241,7 @@ KINDS = {
 JOBS = [
     *(f"taught:{task}:{seed}" for task, seeds in SEEDS.items() for seed in range(seeds)),
     *(f"slipped:even-odd:{seed}" for seed in range(5)),
-    *(f"full:fashion:{seed}" for seed in range(3)),
+    *(f"{kind}:fashion:{seed}" for kind in ("full", "longer") for seed in range(3)),
     *("doubt:even-odd:0", "doubt:half:0"),
     *(f"{kind}:wbcatt:0" for kind in ("active-curve", "random-curve", "full-f1")),
     *(f"random:{task}:{seed}" for task, seeds in SEEDS.items() for seed in range(seeds)),

@@ -41,6 +41,9 @@ def show_teaching(results):
         rows.append([task, len(taught), looks, accuracies(taught), seconds, at_random])
     table(["task", "seeds", "inputs", "concepts", "seconds", "annotated at random"], rows)
     print("Fashion with full supervision:", accuracies(of(results, "full", "fashion")))
+    for name in ("full", "taught"):
+        runs = [found[name] for found in of(results, "longer", "fashion")]
+        print(f"Fashion with more epochs, {name}:", accuracies(runs))
     slipped = of(results, "slipped", "even-odd")
     looks = span([run["looks"] for run in slipped], "d")
     print(f"EvenOdd with one wrong answer: {accuracies(slipped)} from {looks} inputs")
