@@ -21,7 +21,7 @@ def span(numbers, form):
 
 
 def accuracies(runs):
-    return span([run["test"]["concept_accuracy"] for run in runs], ".1%")
+    return span([run["test"]["concept_accuracy"] for run in runs], ".2%")
 
 
 def table(header, rows):
