@@ -36,6 +36,7 @@ def test_every_released_name_is_still_there():
 def test_a_finished_run_opens(stored):
     run = lw.Run.load("finished", encoders=tasks.linear)
     scores = run.score(tasks.biased_examples().split("test"))
+    assert scores.pop("concept_log_loss") > 0 and scores.pop("concept_brier") > 0  # not stored
     assert scores == pytest.approx(run.metrics["test"], abs=1e-4)
     assert "Shortcut-free" in lw.report.write_report("finished").read_text()
 
@@ -53,7 +54,8 @@ def test_an_interrupted_run_resumes(stored, name, first):
     run = lw.Run.load(name, encoders=tasks.linear)
     assert (steps[0].stage, steps[0].step) == (first, 1 + 3 * len(before["history"]))
     assert run.record.history[: len(before["history"])] == before["history"]
-    assert [trial.model_dump() for trial in run.record.trials[:2]] == before["trials"][:2]
+    trials = [trial.model_dump(exclude_defaults=True) for trial in run.record.trials[:2]]
+    assert trials == before["trials"][:2]
     assert run.predict("first.csv")["a"][:8] == [a for a, _ in tasks.BIASED]
     assert run.evaluation.verdict.status == "clean"
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import longway as lw
 from longway.experiments.catalogue import EVEN_ODD, task
-from longway.text import grid
 
 _PLAIN_RUNS, _EPOCHS = 3, 4
 _SHOWN = ("label_accuracy", "concept_accuracy")
+_ROW = "{:16}{:>7}{:>8}{:>12}"
 
 
 def demo(
@@ -51,14 +51,13 @@ def demo(
     say(f"Readings left: {guided.rivals.count}.\n")
 
     results = {"plain": _scores(plain), "untaught": untaught, "guided": _scores(guided)}
-    rows: list[list[object]] = [
-        ["", "plain", "guided", "and taught"],
-        ["images answered", 0, 0, answered],
-    ]
+    say("4. Scored on unseen images.")
+    say(_ROW.format("", "plain", "guided", "and taught"))
+    say(_ROW.format("images answered", 0, 0, answered))
     for key in _SHOWN:
-        rows.append([key.replace("_", " "), *(f"{own[key]:.1%}" for own in results.values())])
-    rows.append(["concept log loss", *(f"{r['concept_log_loss']:.2f}" for r in results.values())])
-    say(f"4. Scored on unseen images.\n{grid(rows)}")
+        say(_ROW.format(key.replace("_", " "), *(f"{own[key]:.1%}" for own in results.values())))
+    losses = (f"{own['concept_log_loss']:.2f}" for own in results.values())
+    say(_ROW.format("concept log loss", *losses))
     runs = {"plain": plain, "taught": guided}
     matrices = {name: run.evaluation.confusions[0].counts for name, run in runs.items()}
     lw.report.save_confusions(matrices, range(10), picture)
