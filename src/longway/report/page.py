@@ -13,8 +13,8 @@ from longway.training.runs.folder import RunFolder, read_json
 from longway.training.runs.record import Record
 from longway.training.runs.run import Run
 from longway.training.runs.writing import check_output
-from longway.training.scoring.evaluation import Evaluation
-from longway.training.scoring.streams import StreamRecord
+from longway.training.scoring.evaluation import Confusion, Evaluation
+from longway.training.scoring.streams import Matrix, StreamRecord
 
 _METRICS = {
     "label_accuracy": "Label accuracy",
@@ -75,15 +75,18 @@ def _curves(record: Record) -> str | None:
     return plots.embedded(plots.line_figure(panels, "epoch")) if panels else None
 
 
-def _stream_picture(stream: StreamRecord) -> str | None:
+def _stream_matrices(stream: StreamRecord) -> dict[str, Matrix]:
     titles = {
         "class_il_y": "Label accuracy",
         "class_il_c": "Concept accuracy",
         "stability": "Concepts as first learnt",
     }
     matrices = {title: stream.matrix(metric) for metric, title in titles.items()}
-    matrices = {t: m for t, m in matrices.items() if any(cell is not None for cell in m[-1])}
-    return plots.embedded(plots.stream_figure(matrices, stream.tasks)) if matrices else None
+    return {t: m for t, m in matrices.items() if any(cell is not None for cell in m[-1])}
+
+
+def _shares(confusion: Confusion) -> Matrix:
+    return [[count / max(1, sum(row)) for count in row] for row in confusion.counts]
 
 
 def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
@@ -95,13 +98,6 @@ def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: "-" if share is None else f"{share:.1%}"
-    matrices = [
-        (
-            f"{c.role} {c.name}",
-            plots.embedded(plots.confusion_figure({f"{c.role} {c.name}": c.counts}, c.values)),
-        )
-        for c in evaluation.confusions
-    ]
     shelves = itertools.groupby(evaluation.gallery, lambda shelf: shelf.concept)
     return environment.get_template("page.html").render(
         rules=list(knowledge.rules.items()),
@@ -113,8 +109,8 @@ def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
             if any(k in found for found in evaluation.metrics.values())
         },
         curves=_curves(record),
-        stream_picture=record.stream and _stream_picture(record.stream),
-        matrices=matrices,
+        stream_matrices=record.stream and _stream_matrices(record.stream),
+        confusions=[(confusion, _shares(confusion)) for confusion in evaluation.confusions],
         gallery=[(concept, list(group)) for concept, group in shelves],
         best=min(record.trials, key=lambda trial: trial.score, default=None),
     )

@@ -60,16 +60,6 @@ def confusion_figure(
     return figure
 
 
-def stream_figure(matrices: Mapping[str, Any], tasks: Sequence[str]) -> Figure:
-    """Matrices of shares with a row after each task, and a column for each task's rows."""
-    figure = Figure(figsize=(4.4 * len(matrices), 4.3), layout="constrained")
-    for index, (title, shares) in enumerate(matrices.items(), 1):
-        axes = figure.add_subplot(1, len(matrices), index)
-        heat_map(axes, shares, tasks, tasks, title)
-        axes.set(xlabel="on the rows of task", ylabel="after learning task")
-    return figure
-
-
 def line_figure(
     panels: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]], x_label: str
 ) -> Figure:
