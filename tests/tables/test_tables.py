@@ -80,8 +80,8 @@ def test_a_blank_is_unknown_unless_it_is_a_value(write):
         (["0.5", "1,234"], [0.5, 1234]),
         (["0,25", "1.234"], [0.25, 1234]),
         (["1,234", "7"], "could be 1.234 or 1234"),
-        (["1", "inf"], "row 3.*not a finite number"),
-        (["1", ""], "row 3.*empty"),
+        (["1", "inf"], [1, np.nan]),
+        (["1", ""], [1, np.nan]),
     ],
 )
 def test_decimal_marks(write, column, expected):
@@ -90,7 +90,7 @@ def test_decimal_marks(write, column, expected):
         with pytest.raises(DataError, match=expected):
             cells.numbers(table, ["x"])
     else:
-        np.testing.assert_allclose(cells.numbers(table, ["x"])[:, 0], expected, rtol=1e-6)
+        np.testing.assert_allclose(cells.numbers(table, ["x"])[0][:, 0], expected, rtol=1e-6)
 
 
 def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):

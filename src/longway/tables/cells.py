@@ -1,9 +1,9 @@
-"""What the text of a cell means."""
+"""What a cell means: a value of a domain, a number, or nothing."""
 
-import math
-import re
+import itertools
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,62 +11,75 @@ from numpy.typing import NDArray
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Domain
-from longway.tables.reader import Table, folded, refuse, tidy
+from longway.tables.numerals import BLANKS, Numerals, decimal_mark, readings
+from longway.tables.table import Table, as_text, distinct, folded, refuse, tidy
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "ja"), 1),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein"), 0),
 }
-_BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\u2013"))
-_NUMBER = re.compile(r"[+-]?(\d{1,400}\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
-_GROUPED = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
-}
+_EXACT_FLOATS = 2**53
 
 
-def _readings(text: str) -> dict[str, Decimal]:
-    """The number that `text` is, for each decimal mark under which it is one."""
-    text = text.removeprefix("'").replace("\u2212", "-").replace("\u202f", " ")
-    found = {}
-    for mark, other in (".,", ",."):
-        plain = re.sub(f"[{other} '’]", "", text) if _GROUPED[mark].fullmatch(text) else text
-        if other not in plain and _NUMBER.fullmatch(plain := plain.replace(mark, ".")):
-            found[mark] = Decimal(plain)
-    return found
+def truth(cell: object) -> int | None:
+    """1 for a cell that says true or yes, 0 for false or no, and None for any other."""
+    if isinstance(cell, bool | np.bool_):
+        return int(cell)
+    return _TRUTHS.get(tidy(cell).casefold()) if isinstance(cell, str) else None
 
 
-def position(cell: str, domain: Domain) -> int:
+def position(cell: object, domain: Domain) -> int:
     """The position of the value that `cell` names, or `UNKNOWN` if the cell is blank."""
-    if domain.kind == "name" and (exact := domain.position(cell)) is not None:
+    written = as_text(cell)
+    if domain.kind == "name" and (exact := domain.position(written)) is not None:
         return exact
-    text = tidy(cell)
+    text = tidy(written)
     if domain.kind == "name":
         matches = _named(text, [str(value) for value in domain.values])
     else:
-        numbers = {int(n) for n in _readings(text).values() if n == n.to_integral_value()}
-        if text.casefold() in _TRUTHS and len(domain) <= 2:
-            numbers = {_TRUTHS[text.casefold()]}
-        matches = [found for n in sorted(numbers) if (found := domain.position(n)) is not None]
+        integers = _integers(cell)
+        if (said := truth(cell)) is not None and len(domain) <= 2:
+            integers = [said]
+        matches = [found for n in integers if (found := domain.position(n)) is not None]
     if len(matches) == 1:
         return matches[0]
     if matches:
         options = " or ".join(repr(domain.values[match]) for match in matches)
         raise DataError(f"{text!r} could be {options}. Write it exactly so.")
-    if text.casefold() in _BLANKS:
+    if text.casefold() in BLANKS:
         return UNKNOWN
-    hint = suggest(text, domain.values) if domain.kind == "name" and len(domain) < 1000 else ""
-    hint = f" {hint}" if hint.startswith("Did") else ""
-    raise DataError(f"{text[:80]!r} is outside the domain ({domain}).{hint}")
+    raise DataError(f"{text[:80]!r} is outside the domain ({domain}).{_hint(cell, domain)}")
+
+
+def _integers(cell: object) -> list[int]:
+    """The whole numbers that `cell` could be. A typed number has no marks to be unsure of."""
+    if isinstance(cell, float) and abs(cell) > _EXACT_FLOATS:
+        return []
+    if type(cell) in (int, float, Decimal):
+        options = {Decimal(cell)}  # type: ignore[arg-type]
+    else:
+        options = set(readings(tidy(as_text(cell))).values())
+    return sorted(int(n) for n in options if n.is_finite() and n == n.to_integral_value())
+
+
+def _hint(cell: object, domain: Domain) -> str:
+    if domain.kind == "bool" and _integers(cell) == [-1]:
+        return " If -1 means false, write 0. If it means unknown, leave the cell empty."
+    if domain.kind == "int" and isinstance(cell, float) and abs(cell) > _EXACT_FLOATS:
+        return " A float this large has lost its last digits. Store it as an integer or as text."
+    if domain.kind == "name" and len(domain) < 1000:
+        hint = suggest(tidy(as_text(cell)), domain.values)
+        return f" {hint}" if hint.startswith("Did") else ""
+    return ""
 
 
 def _named(text: str, names: list[str]) -> list[int]:
     """The names that match under the strictest comparison that any of them passes."""
-    number = _readings(text).get(".")
+    number = readings(text).get(".")
     tests = (
         lambda name: tidy(name) in (text, text.removeprefix("'")),
         lambda name: tidy(name).casefold() == text.casefold(),
-        lambda name: number is not None and _readings(name).get(".") == number,
+        lambda name: number is not None and readings(name).get(".") == number,
         lambda name: number is None and folded(name) == folded(text),
     )
     for test in tests:
@@ -77,52 +90,44 @@ def _named(text: str, names: list[str]) -> list[int]:
 
 def positions(table: Table, name: str, domain: Domain, problems: list[str]) -> NDArray[np.int32]:
     """A column's positions. Each cell that has none adds a message to `problems`."""
-    column = table.column(name)
-    known, causes = {}, {}
-    for cell in set(column):
+    cells, which = distinct(table.stored(name))
+    known = np.full(len(cells), UNKNOWN, np.int32)
+    causes = {}
+    for index, cell in enumerate(cells):
         try:
-            known[cell] = position(cell, domain)
+            known[index] = position(cell, domain)
         except DataError as error:
-            known[cell], causes[cell] = UNKNOWN, error
-    if causes:
-        wrong = ((row, causes[cell]) for row, cell in enumerate(column) if cell in causes)
-        problems += [f"{table.place(row, name)}: {cause}" for row, cause in wrong]
-    return np.fromiter(map(known.__getitem__, column), np.int32, len(column))
+            causes[index] = str(error)
+    problems += [f"{table.place(r, name)}: {c}" for r, c in zip(*_rows(which, causes), strict=True)]
+    return known[which]
 
 
-def numbers(table: Table, names: Sequence[str]) -> NDArray[np.float32]:
-    """Numeric columns as a matrix. Cells with a clear decimal mark settle it for the rest."""
-    columns = [table.column(name) for name in names]
-    marked = {cell for column in columns for cell in column if "," in cell}
-    cells = {cell for column in columns for cell in column} if marked else set()
-    marks = {next(iter(r)) for r in map(_readings, map(tidy, cells)) if len(r) == 1}
-    mark = "." if not marked else marks.pop() if len(marks) == 1 else None
-    matrix = np.empty((len(table), len(names)), np.float32)
-    problems = []
+def numbers(
+    table: Table, names: Sequence[str]
+) -> tuple[NDArray[np.float64], dict[tuple[int, int], str]]:
+    """Columns as a matrix, and by (row, column) why a cell is no finite number.
+
+    Such cells are NaN, and so are blank ones. Cells with a clear decimal mark settle it for the
+    rest, and a cell that could still be two numbers is refused.
+    """
+    columns = [Numerals(table.stored(name)) for name in names]
+    mark = decimal_mark(columns)
+    matrix = np.empty((len(table), len(names)), np.float64, order="F")
+    causes: dict[tuple[int, int], str] = {}
+    problems: list[str] = []
     for index, (name, column) in enumerate(zip(names, columns, strict=True)):
-        for row, cell in enumerate(column):
-            try:
-                matrix[row, index] = _number(cell, mark)
-            except DataError as error:
-                problems.append(f"{table.place(row, name)}: {error}")
+        matrix[:, index], failed, ambiguous = column.read(mark)
+        if failed:
+            rows, why = _rows(column.which, failed)
+            causes.update(zip(zip(rows, itertools.repeat(index)), why, strict=True))
+        if ambiguous:
+            pairs = zip(*_rows(column.which, ambiguous), strict=True)
+            problems += [f"{table.place(row, name)}: {cause}" for row, cause in pairs]
     refuse(problems)
-    return matrix
+    return np.ascontiguousarray(matrix), causes
 
 
-def _number(cell: str, mark: str | None) -> float:
-    if mark == "." and _NUMBER.fullmatch(cell):
-        value = float(cell)
-    else:
-        text = tidy(cell)
-        readings = _readings(text)
-        options = {readings[mark]} if mark and mark in readings else set(readings.values())
-        if len(options) > 1:
-            raise DataError(
-                f"{text!r} could be {min(options)} or {max(options)}. Save the table without "
-                "thousands separators, and with decimal points."
-            )
-        value = float(options.pop()) if options else _TRUTHS.get(text.casefold(), math.nan)
-    if not abs(value) < 3e38:
-        cause = f"{cell[:80]!r} is not a finite number." if tidy(cell) else "the cell is empty."
-        raise DataError(cause)
-    return value
+def _rows(which: NDArray[Any], causes: dict[int, str]) -> tuple[list[int], list[str]]:
+    """The rows whose distinct cell has one of `causes`, and the cause of each."""
+    rows = np.flatnonzero(np.isin(which, list(causes)))
+    return rows.tolist(), list(map(causes.__getitem__, which[rows].tolist()))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from longway.errors import LimitError, listing
 from longway.knowledge import Knowledge, deadline
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
-from longway.tables.reader import refuse
 from longway.tables.rows import named, spell
+from longway.tables.table import refuse
 
 
 def consistent(knowledge: Knowledge, rows: Rows) -> NDArray[np.bool_]:

@@ -1,33 +1,61 @@
 """Whatever a user passes as a table, as a `Table`: a file, a data frame or rows in Python."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from longway import files
 from longway.errors import DataError, listing
 from longway.knowledge import Knowledge
 from longway.knowledge.declarations import RESERVED
-from longway.knowledge.variables import Domain, show
-from longway.tables.reader import Table, read_table
+from longway.knowledge.variables import Domain
+from longway.tables.arrays import spread
+from longway.tables.formats.frames import is_frame, plain, read_frame
+from longway.tables.numerals import readings
+from longway.tables.reader import read_table
+from longway.tables.table import Cells, Table
 
 TableLike = files.StrPath | Table | Iterable[Any]
-"""A CSV file, a data frame, or rows: dicts by name, or sequences in the order of declaration."""
+"""A file, a data frame, or rows: dicts by name, or sequences in the order of declaration."""
+
+
+def is_table(source: object) -> bool:
+    """Whether `source` is a path, a `Table` or a data frame, and so not rows or a data set."""
+    return isinstance(source, str | os.PathLike | Table) or is_frame(source)
 
 
 def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table") -> Table:
     """`source` as a table. `name` is for messages about rows that come from Python."""
     if isinstance(source, Table):
         return source
+    slots = [slot.name for slot in knowledge.slots]
+    inputs = knowledge.declared.inputs
+    expected = dict.fromkeys([*slots, *(item.name for item in inputs), *RESERVED])
     if isinstance(source, str | os.PathLike):
-        names = [slot.name for slot in knowledge.slots]
-        inputs = [item.name for item in knowledge.declared.inputs]
-        return read_table(source, dict.fromkeys([*names, *inputs, *RESERVED]))
-    return table_of(knowledge, records_of(source), name)
+        return spread(read_table(source, expected), expected)
+    if not is_frame(source):
+        return table_of(knowledge, records_of(source), name)
+    table = spread(read_frame(source, name, expected), expected)
+    if not len(table):
+        raise DataError(f"{name} has no rows.")
+    return with_names(table, {slot.name: slot.domain for slot in knowledge.slots})
+
+
+def with_names(table: Table, domains: Mapping[str, Domain]) -> Table:
+    """A frame with names in place of positions, in those columns whose names are no numbers."""
+    columns = list(table.columns)
+    for name, domain in domains.items():
+        index = table.find(name) if domain.kind == "name" else None
+        if index is not None and not any(readings(str(value)) for value in domain.values):
+            names = dict(enumerate(domain.values))
+            cells = table.values(name)
+            columns[index] = [names.get(c, c) if type(c) in (int, float) else c for c in cells]
+    return replace(table, columns=columns)
 
 
 def records_of(source: Any) -> Any:
-    """The rows of a data frame, of a dict of columns, of an array or of any iterable."""
+    """The rows of a dict of columns, of an array or of any iterable."""
     if hasattr(source, "to_dict"):
         return source.to_dict("records")
     if isinstance(source, Mapping):
@@ -53,9 +81,7 @@ def table_of(knowledge: Knowledge, records: Iterable[Any], name: str) -> Table:
         header += [
             c for key in domains for c in confidence_columns(knowledge, key) if c in records[0]
         ]
-    columns: list[Sequence[str]] = [
-        [_text(row.get(key), domains.get(key)) for row in rows] for key in header
-    ]
+    columns: list[Cells] = [[plain(row.get(key)) for row in rows] for key in header]
     return Table(name, header, columns, range(len(rows)), frozenset(domains))
 
 
@@ -79,17 +105,38 @@ def _record(knowledge: Knowledge, row: Any, place: str) -> dict[str, Any]:
         if len(flat) not in (observed, len(knowledge.slots)):
             wanted = listing([slot.name for slot in knowledge.slots[:observed]])
             raise DataError(f"{place}: {len(flat)} values, but a row holds {wanted}.")
-        return {slot.name: value for slot, value in zip(knowledge.slots, flat, strict=False)}
+        return _named(knowledge, range(len(flat)), flat, _is_tensor(row), place)
     record = {key: _plain(row[key]) for key in RESERVED if key in row}
     for key, value in row.items():
-        slots, flat = knowledge.declared.slots_named(str(key)), _flat(value)
-        if slots and value is not None and len(slots) != len(flat):
-            raise DataError(f"{place}: {key} needs {len(slots)} value(s), not {len(flat)}.")
-        record.update(zip((knowledge.slots[slot].name for slot in slots), flat, strict=False))
+        if slots := knowledge.declared.slots_named(str(key)):
+            flat = _flat(value)
+            if len(slots) != len(flat) and [*map(plain, flat)] != [None]:
+                raise DataError(f"{place}: {key} needs {len(slots)} value(s), not {len(flat)}.")
+            record |= _named(knowledge, slots, flat, _is_tensor(value), place)
     return record
 
 
-def _text(value: Any, domain: Domain | None) -> str:
-    if domain and domain.kind == "name" and type(value) is int and 0 <= value < len(domain):
-        value = domain.values[value]  # tensors hold positions
-    return "" if value is None else show(value)
+def _is_tensor(value: object) -> bool:
+    return any(kind.__module__ == "torch" for kind in type(value).__mro__)
+
+
+def _named(
+    knowledge: Knowledge, slots: Iterable[int], values: list[Any], positions: bool, place: str
+) -> dict[str, Any]:
+    """`values` by slot. Where the domain is of names, an integer is a position, as in tensors.
+
+    Outside a tensor, an integer that also spells another of the names is refused.
+    """
+    record = {}
+    for index, value in zip(slots, values, strict=False):
+        slot = knowledge.slots[index]
+        if slot.domain.kind == "name" and type(value) is int and 0 <= value < len(slot.domain):
+            name = slot.domain.values[value]
+            if not positions and slot.domain.position(str(value)) not in (None, value):
+                raise DataError(
+                    f"{place}: {slot.name} is {value}, which could be the name '{value}' or the "
+                    f"position of {name!r}. Write the name as a string."
+                )
+            value = name
+        record[slot.name] = value
+    return record

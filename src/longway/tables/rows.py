@@ -13,7 +13,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import show
 from longway.tables import cells
-from longway.tables.reader import Table, folded, refuse, tidy
+from longway.tables.table import Table, folded, refuse, tidy
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), 0),

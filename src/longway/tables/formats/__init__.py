@@ -1,0 +1,1 @@
+"""One reader for each format that a table may come in."""
