@@ -8,11 +8,11 @@ import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 from longway.errors import LimitError, LongwayError, TaskError, listing, suggest
 from longway.knowledge import deadline, limits
-from longway.knowledge.variables import BOOLEAN, Domain, Encoder, Input, Role, Slot, Variable
+from longway.knowledge.variables import BOOLEAN, Domain, Encoder, Input, InputKind, Role, Slot, Variable
 
 TABLES = ("types", "concepts", "labels", "given", "rules", "inputs")
 RESERVED = ("split", "task")
@@ -164,11 +164,11 @@ class Declarations:
 
     def _entry(self, name: str, spec: object) -> list[tuple[Input, str | None]]:
         options: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"shows": spec}
-        keys = ("shows", "each", "columns", "encoder")
+        keys = ("shows", "each", "kind", "columns", "categorical", "encoder")
         for key, value in options.items():
             if key not in keys:
                 raise self._error("inputs", name, f"unknown key {key!r}. {suggest(key, keys)}")
-            if key in ("columns", "encoder") and not (isinstance(value, str) and value):
+            if key in ("kind", "columns", "encoder") and not (isinstance(value, str) and value):
                 raise self._error("inputs", name, f"{key!r} must be a quoted text.")
         if ("shows" in options) == ("each" in options):
             raise self._error("inputs", name, "give exactly one of 'shows' and 'each'.")
@@ -177,18 +177,34 @@ class Declarations:
         if not (isinstance(shown, Sequence) and shown and all(isinstance(s, str) for s in shown)):
             raise self._error("inputs", name, 'expected a list of concepts, such as ["a"].')
         groups = [self._concept_slots(name, concept) for concept in shown]
-        encoder, columns = options.get("encoder"), options.get("columns")
+        encoder, columns, kind = map(options.get, ("encoder", "columns", "kind"))
+        if kind not in (None, *(kinds := get_args(InputKind))):
+            raise self._error("inputs", name, f"there is no kind {kind!r}. {suggest(kind, kinds)}")
+        if kind and columns:
+            raise self._error("inputs", name, "'kind' cannot be used with 'columns'.")
+        categorical = self._categorical(name, options)
         if "shows" in options:
-            return [(Input(name, tuple(itertools.chain(*groups)), columns), encoder)]
+            slots = tuple(itertools.chain(*groups))
+            return [(Input(name, slots, columns, kind, categorical), encoder)]
         shapes = {self.variables[c].shape if c in self.variables else () for c in shown}
         if len(shapes) > 1 or () in shapes:
             raise self._error("inputs", name, "'each' needs whole arrays of one shape.")
         if columns:
             raise self._error("inputs", name, "'columns' cannot be used with 'each'.")
-        return [
-            (Input(name + self.slots[slots[0]].name.removeprefix(shown[0]), slots), encoder)
+        elements = {
+            name + self.slots[slots[0]].name.removeprefix(shown[0]): slots
             for slots in zip(*groups, strict=True)
-        ]
+        }
+        return [(Input(element, slots, kind=kind), encoder) for element, slots in elements.items()]
+
+    def _categorical(self, name: str, options: Mapping[str, Any]) -> tuple[str, ...]:
+        patterns = options.get("categorical", ())
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        if not (isinstance(patterns, Sequence) and all(isinstance(p, str) for p in patterns)):
+            raise self._error("inputs", name, "'categorical' must be a list of columns' names.")
+        if patterns and "columns" not in options:
+            raise self._error("inputs", name, "'categorical' needs 'columns'.")
+        return tuple(patterns)
 
     def _concept_slots(self, input_name: str, name: str) -> list[int]:
         slots = self.slots_named(name)
@@ -212,7 +228,7 @@ class Declarations:
         names: dict[Hashable, str] = {}
         for item, wanted in inputs:
             types = tuple(self.slots[slot].variable.type for slot in item.slots)
-            key: Hashable = (wanted, types) if all(types) else item.name
+            key: Hashable = (wanted, item.kind, types) if all(types) else item.name
             groups.setdefault(key, []).append(item)
             by_type = "+".join(dict.fromkeys(map(str, types))) if all(types) else item.name
             names[key] = wanted or by_type

@@ -10,6 +10,7 @@ from longway.errors import listing
 
 Value = bool | int | str
 Role = Literal["concept", "given", "label"]
+InputKind = Literal["image", "audio", "text", "array"]
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,16 @@ class Slot:
 
 @dataclass(frozen=True)
 class Input:
-    """One image or feature vector, and the concept slots that it shows."""
+    """One image, sound, text or feature vector, and the concept slots that it shows."""
 
     name: str
     slots: tuple[int, ...]
     columns: str | None = None
-    """A pattern for the numeric columns that make up the input, if it is not a file."""
+    """A pattern for the feature columns that make up the input, if it is not one cell."""
+    kind: InputKind | None = None
+    """If the task does not say, it is known by its files."""
+    categorical: tuple[str, ...] = ()
+    """Patterns for those of `columns` that hold categories, whatever their cells look like."""
 
 
 @dataclass(frozen=True)
