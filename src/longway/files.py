@@ -1,57 +1,79 @@
 """Reading users' text in whichever encoding it was saved, and writing files atomically."""
 
-import codecs
+import gzip
+import io
 import os
+import re
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import chardet
 
 from longway.errors import DataError, LimitError
 
 StrPath = str | os.PathLike[str]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+"""How a workbook or an archive starts."""
+
+_GZIP = b"\x1f\x8b"
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Windows-1251 has to be earned by a word: given the choice, chardet reads a lone "café" as "cafй".
+_CYRILLIC_WORD = re.compile(rb"[\xc0-\xff]{3}(?<![A-Za-z]...)(?![A-Za-z])")
 
 
 def read_text(path: StrPath, *, megabytes: int) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\\n` line ends."""
+    """The text of a file, which may be gzipped, with `\\n` line ends."""
+    content = read_bytes(path, megabytes=megabytes)
+    if content.startswith(WORKBOOKS):
+        raise DataError(f"{path}: this is a workbook or an archive. Save it as plain text.")
+    return decode(content, os.fspath(path))
+
+
+def read_bytes(path: StrPath, *, megabytes: int) -> bytes:
+    """The content of a file, unpacked if it is gzipped. The limit holds before and after."""
     limit = megabytes * 2**20
     try:
         with open(path, "rb") as stream:
             too_large = os.fstat(stream.fileno()).st_size > limit
-            raw = b"" if too_large else stream.read(limit + 1)
+            content = b"" if too_large else stream.read(limit + 1)
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}.") from None
-    if too_large or len(raw) > limit:
+    if too_large or len(content) > limit:
         raise LimitError(f"{path}: the file is larger than the limit of {megabytes:,} MB.")
-    if raw.startswith(_WORKBOOKS):
-        raise DataError(f"{path}: this is a workbook or an archive. Save it as CSV or plain text.")
-    for encoding in _likely_encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
+    if not content.startswith(_GZIP):
+        return content
+    try:
+        with gzip.open(io.BytesIO(content)) as packed:
+            if packed.seek(limit + 1) > limit:  # seeking measures it, and keeps none of it
+                raise LimitError(
+                    f"{path}: unpacked, it is larger than the limit of {megabytes:,} MB."
+                )
+            packed.seek(0)
+            return packed.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path}: this gzip file is damaged or cut short: {error}.") from None
+
+
+def decode(content: bytes, name: str) -> str:
+    """UTF-8, UTF-16, UTF-32, Windows-1252 or Windows-1251 as text, with `\\n` line ends."""
+    encodings = (*_ENCODINGS, "cp1251") if _CYRILLIC_WORD.search(content) else _ENCODINGS
+    found = chardet.detect(
+        content.rstrip(b"\x1a"), max_bytes=len(content) + 1, include_encodings=encodings
+    )
+    with suppress(UnicodeDecodeError):
+        if found["encoding"] and "\0" not in (text := content.decode(found["encoding"])):
             return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    raise DataError(f"{path}: this is not text in a known encoding. Save it as UTF-8.")
+    raise DataError(f"{name}: this is not text in a known encoding. Save it as UTF-8.")
 
 
-def _likely_encodings(raw: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return (encoding,)
-    head = raw[:1024]
-    if head.count(0) > len(head) // 4:
-        return ("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be",)
-    return ("utf-8", "cp1252")
+def suffix(path: StrPath) -> str:
+    """The ending that tells a file's format, in lower case: `.csv` for `DATA.CSV.gz`."""
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from longway import files
@@ -100,7 +99,7 @@ class Knowledge:
         """
         name = os.fspath(path)
         text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
-        if Path(path).suffix.lower() in (".cnf", ".dimacs"):
+        if files.suffix(path) in (".cnf", ".dimacs"):
             return cls.from_tables(dimacs.tables(text, name, labels), name)
         if labels is not None:
             raise TaskError(f"{name}: --labels is for DIMACS files. A task file has [labels].")
