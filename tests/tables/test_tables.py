@@ -58,7 +58,7 @@ def test_tables_as_people_save_them_read_as_the_clean_one(write, content):
         ("title\n\nn,on,colour\n4.5,true,red\n", "row 4, column 'n': '4.5' is outside"),
         ("n,on,colour\n1.000,true,red\n", "could be 1 or 1000"),
         ("n,on,colour\n1,maybe,rde\n", "(?s)'maybe' is outside.*Did you mean 'red'"),
-        ('n,on,colour\n1,1,"red\n2,1,red\n', "row 2: a quote is opened"),
+        ('n,on,colour\n1,1,"red\n2,1\n', "row 2: a quote is opened"),
         (b"PK\x03\x04 a workbook", "Save it as CSV"),
     ],
 )

@@ -17,8 +17,8 @@ from longway.shortcuts.problem.joining import joined
 from longway.shortcuts.problem.posing import Options, opened, pose
 from longway.shortcuts.problem.problem import Problem
 from longway.tables.annotations import Pin, parse_pins
-from longway.tables.reader import Table
 from longway.tables.rows import read_tasks, rows_by_task, spell
+from longway.tables.table import Table
 from longway.text import Readable, grid, section, wrapped
 
 _MOST_UNITS, _WORST_CASE_UNITS = 40, 5

@@ -46,7 +46,7 @@ class Numerals:
         self._plain: NDArray[np.float64] | None = None
         self._mark: str | None = None  # the one that the plain numbers have
         if isinstance(cells, np.ndarray):
-            values = cells.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(cells.astype(np.float64), np.nan)
             self._plain = None if np.isinf(values).any() else values
         elif all_text(cells):
             text = "".join(cells)

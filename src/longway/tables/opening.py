@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from longway import files
 from longway.errors import DataError, listing
 from longway.knowledge import Knowledge
 from longway.knowledge.declarations import RESERVED
-from longway.knowledge.variables import Domain
+from longway.knowledge.variables import Domain, Value
 from longway.tables.arrays import spread
 from longway.tables.formats.frames import is_frame, plain, read_frame
 from longway.tables.numerals import readings
@@ -33,7 +35,9 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
     inputs = knowledge.declared.inputs
     expected = dict.fromkeys([*slots, *(item.name for item in inputs), *RESERVED])
     if isinstance(source, str | os.PathLike):
-        return spread(read_table(source, expected), expected)
+        patterns = {item.columns for item in inputs if item.columns}
+        texts = [item.name for item in inputs if item.kind == "text"]
+        return spread(read_table(source, expected, patterns=patterns, texts=texts), expected)
     if not is_frame(source):
         return table_of(knowledge, records_of(source), name)
     table = spread(read_frame(source, name, expected), expected)
@@ -43,15 +47,22 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
 
 
 def with_names(table: Table, domains: Mapping[str, Domain]) -> Table:
-    """A frame with names in place of positions, in those columns whose names are no numbers."""
+    """A frame's variables as values. An integer is a position where no name is a number."""
     columns = list(table.columns)
     for name, domain in domains.items():
-        index = table.find(name) if domain.kind == "name" else None
-        if index is not None and not any(readings(str(value)) for value in domain.values):
-            names = dict(enumerate(domain.values))
-            cells = table.values(name)
-            columns[index] = [names.get(c, c) if type(c) in (int, float) else c for c in cells]
+        index = table.find(name)
+        if index is None or (domain.kind != "name" and isinstance(columns[index], np.ndarray)):
+            continue
+        names = dict(enumerate(domain.values)) if domain.kind == "name" else {}
+        numbered = any(readings(str(value)) for value in names.values())
+        columns[index] = [_value(cell, names, numbered) for cell in table.values(name)]
     return replace(table, columns=columns)
+
+
+def _value(cell: Any, names: Mapping[Any, Value], numbered: bool) -> Any:
+    value = cell.item() if getattr(cell, "ndim", None) == 0 else cell
+    is_position = type(value) in (int, float) and (not numbered or _is_tensor(cell))
+    return names.get(value, value) if is_position else value
 
 
 def records_of(source: Any) -> Any:
@@ -60,7 +71,7 @@ def records_of(source: Any) -> Any:
         return source.to_dict("records")
     if isinstance(source, Mapping):
         return [dict(zip(source, row, strict=True)) for row in zip(*source.values(), strict=True)]
-    return _plain(source)
+    return source if _is_tensor(source) else _plain(source)
 
 
 def confidence_columns(knowledge: Knowledge, name: str) -> list[str]:

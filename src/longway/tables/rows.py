@@ -20,6 +20,10 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
 }
+_NUMBERED_SPLITS = (
+    "Numbers could be splits in any order, or folds. Write the words, such as train for 0, val for "
+    "1 and test for 2. To train on every row, rename the column."
+)
 
 
 def read_values(
@@ -86,7 +90,11 @@ def read_splits(table: Table) -> NDArray[np.int8]:
         return np.zeros(len(table), np.int8)
     names = [tidy(cell).casefold() for cell in table.column("split")]
     wrong = [row for row, name in enumerate(names) if name not in _SPLITS]
-    refuse([f"{table.place(r, 'split')}: {names[r]!r} is not train, val or test." for r in wrong])
+    problems = [
+        f"{table.place(r, 'split')}: {names[r]!r} is not train, val or test." for r in wrong
+    ]
+    numbered = any(names[row][:1].isdecimal() for row in wrong)
+    refuse(problems, advice=_NUMBERED_SPLITS if numbered else "")
     return np.array([_SPLITS[name] for name in names], np.int8)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -75,11 +75,15 @@ class Table:
     header: list[str]
     columns: list[Cells]
     lines: Sequence[int]
-    """For each row, its number as a spreadsheet shows it. Rows from Python count from 0."""
+    """For each row, its number as a spreadsheet shows it. Frames and Parquet count from 0."""
     reserved: frozenset[str] = frozenset()
     """Names that mean themselves, and are never taken for another spelt much the same."""
     folder: Path = field(default_factory=Path)
     """What relative paths in the cells start from."""
+    sheet: str = ""
+    """Where a workbook has several."""
+    faults: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By column, messages about cells that could not be read. They matter once it is used."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -112,12 +116,18 @@ class Table:
             others = [h for h in self.header if h and h not in self.reserved] or self.header
             hint = suggest(name, others).replace("The choices are", "The columns are")
             raise DataError(f"{self.name}: there is no column {name!r}. {hint}".rstrip())
+        refuse(self.faults.get(self.header[index], ()))
         return self.columns[index]
 
     def values(self, name: str) -> Sequence[Any]:
         """A column's cells as they arrived, with None for a typed source's empty ones."""
         cells = self.stored(name)
         return list(cells.tolist()) if isinstance(cells, np.ndarray) else cells
+
+    def cell(self, row: int, name: str) -> Any:
+        """One of `values`."""
+        cells = self.stored(name)
+        return cells[row : row + 1].tolist()[0] if isinstance(cells, np.ndarray) else cells[row]
 
     def column(self, name: str) -> Sequence[str]:
         """A column's cells as text."""
@@ -135,7 +145,8 @@ class Table:
         return replace(self, columns=columns, lines=[self.lines[i] for i in indices])
 
     def place(self, row: int, column: str | None = None) -> str:
-        return f"{self.name}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
+        source = f"{self.name}, sheet {self.sheet!r}" if self.sheet else self.name
+        return f"{source}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
 
 
 def refuse(problems: Sequence[str], total: int | None = None, advice: str = "") -> None:

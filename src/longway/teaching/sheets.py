@@ -3,18 +3,21 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from longway import files
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
-from longway.knowledge.variables import Domain, Value, show
+from longway.knowledge.variables import Domain, Value
 from longway.tables import cells
+from longway.tables.formats.frames import is_frame, plain, read_frame
 from longway.tables.opening import TableLike, records_of
-from longway.tables.reader import Table, folded, read_table, refuse, tidy
+from longway.tables.reader import read_table
+from longway.tables.table import Cells, Table, folded, refuse, tidy
 from longway.tables.writer import write_table
 from longway.teaching.material import Item, Material
 from longway.training.runs.answers import Ledger
@@ -62,6 +65,8 @@ def _opened(source: TableLike) -> Table:
         return source
     if isinstance(source, str | os.PathLike):
         return read_table(source, COLUMNS, may_be_empty=True)
+    if is_frame(source):
+        return read_frame(source, "the answers", COLUMNS)
     records: Any = source
     if isinstance(records, Mapping) and isinstance(records.get("concept"), str):
         records = [records]
@@ -70,18 +75,17 @@ def _opened(source: TableLike) -> Table:
     if not all(isinstance(record, Mapping) for record in records):
         raise DataError("answers must be the questions that `ask` gave, with `answer` filled in.")
     header = [name for name in COLUMNS if not records or any(name in record for record in records)]
-    columns: list[Sequence[str]] = [[_text(r.get(name)) for r in records] for name in header]
+    columns: list[Cells] = [[_cell(r.get(name)) for r in records] for name in header]
     return Table("the answers", header, columns, range(len(records)), frozenset(COLUMNS))
 
 
-def _text(value: Any) -> str:
-    value = value.item() if hasattr(value, "item") else value
-    return "" if value is None or value != value else show(value)  # NaN is a frame's empty cell
+def _cell(value: Any) -> Any:
+    return plain(value.item() if hasattr(value, "item") else value)
 
 
 def _position(table: Table, line: int, column: str, domain: Domain) -> int:
     try:
-        return cells.position(table.column(column)[line], domain)
+        return cells.position(table.cell(line, column), domain)
     except DataError as error:
         cause = "this is not the number of a row." if domain is _ROW_NUMBERS else error
         raise DataError(f"{table.place(line, column)}: {cause}") from None
@@ -110,7 +114,8 @@ def _reply(table: Table, line: int, material: Material) -> Reply | None:
     shown_by = next(name for name, item in material.inputs.items() if slot in item.slots)
     item = Item(material.row_numbered[number], shown_by)
     asked = "" if table.find("file") is None else table.column("file")[line]
-    if tidy(asked) and _path(asked) != _path(material.file(item)):
+    same = _same_text if material.inputs[shown_by].kind == "text" else _same_path
+    if tidy(asked) and not same(asked, material.file(item)):
         raise DataError(
             f"{table.place(line, 'file')}: row {number} of {source} has {material.file(item)!r} "
             f"for {concept}, not {tidy(asked)[:200]!r}. Pass the table as it was when you asked."
@@ -118,8 +123,24 @@ def _reply(table: Table, line: int, material: Material) -> Reply | None:
     return Reply(item, slot, None if position == UNKNOWN else domain.values[position])
 
 
-def _path(cell: str) -> str:
-    return tidy(cell).removeprefix("'").replace("\\", "/").casefold()
+def _same_path(cell: str, original: str) -> bool:
+    """A spreadsheet also drops the leading zeros of a file's id."""
+    paths = (tidy(text).removeprefix("'").replace("\\", "/") for text in (cell, original))
+    return len({path.casefold().lstrip("0") for path in paths}) == 1
+
+
+def _same_text(cell: str, original: str) -> bool:
+    """Whether `cell` is what a spreadsheet may have made of a sentence.
+
+    It may change spaces, quotes and letter case, put `?` for what its encoding lacks, and take a
+    text with no letters for a number or a date.
+    """
+    original = tidy(original)
+    if not any(map(str.isalpha, original)):
+        return True
+    lossy = cell.count("?") > original.count("?")
+    ignored = re.compile(r"[\W_]+", re.ASCII if lossy else re.UNICODE)
+    return ignored.sub("", tidy(cell)).casefold() == ignored.sub("", original).casefold()
 
 
 def set_aside(path: Path, material: Material, ledger: Ledger) -> Path | None:
@@ -138,7 +159,9 @@ def set_aside(path: Path, material: Material, ledger: Ledger) -> Path | None:
         }
         if given <= taken:
             return None
-    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+    ending = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
+    stem = path.name.removesuffix(ending)
+    names = (path.with_name(f"{stem}-earlier-{number}{ending}") for number in itertools.count(1))
     copy = next(name for name in names if not name.exists())
     with files.replacing(copy) as scratch:
         shutil.copyfile(path, scratch)

@@ -1,6 +1,5 @@
 """Reading a table of predicted concepts, observed labels and, for some rows, true concepts."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +8,18 @@ from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.tables import cells
-from longway.tables.opening import TableLike, confidence_columns, open_table, records_of
-from longway.tables.reader import Table, refuse
+from longway.tables.arrays import spread
+from longway.tables.formats.frames import is_frame
+from longway.tables.opening import (
+    TableLike,
+    confidence_columns,
+    is_table,
+    open_table,
+    records_of,
+    with_names,
+)
 from longway.tables.rows import read_observations, read_values
+from longway.tables.table import Table, refuse
 
 
 @dataclass(frozen=True)
@@ -59,14 +67,24 @@ def read_predictions(knowledge: Knowledge, source: TableLike) -> Predicted:
 
 def _opened(knowledge: Knowledge, source: TableLike) -> tuple[Table, Table]:
     """The table, and one that has its columns of truth."""
-    if isinstance(source, Table | str | os.PathLike):
-        table = open_table(knowledge, source)
-        return table, table
+    if is_table(source):
+        table = open_table(knowledge, source, "the predictions")
+        beside = _spread_truth(knowledge, table)
+        domains = {c: s.domain for s in knowledge.slots for c in _truth_columns(knowledge, s.name)}
+        return table, with_names(beside, domains) if is_frame(source) else beside
     records = list(records_of(source))
     table = open_table(knowledge, records, "the predictions")
     truths = [_true_cells(knowledge, record) for record in records]
     beside = open_table(knowledge, truths, "the truth of the predictions")
     return table, replace(beside, header=[f"true_{name}" for name in beside.header])
+
+
+def _spread_truth(knowledge: Knowledge, table: Table) -> Table:
+    """`table` with a column of lists, such as `d_true`, as `true_d[0]`, `true_d[1]` and so on."""
+    arrays = [name for name, variable in knowledge.declared.variables.items() if variable.shape]
+    usual = {c: f"true_{name}" for name in arrays for c in _truth_columns(knowledge, name)}
+    renamed = replace(table, header=[usual.get(title, title) for title in table.header])
+    return spread(renamed, [f"true_{slot.name}" for slot in knowledge.slots])
 
 
 def _true_cells(knowledge: Knowledge, record: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.shortcuts.problem.support import Support
-from longway.tables.reader import Table, tidy
 from longway.tables.rows import read_observations, read_splits
+from longway.tables.table import Table, as_text, tidy
 
 _PER_UNIT = 5
 _EDGES_IN_ALL = 3_000_000
@@ -71,7 +72,8 @@ def suggest_rows(
         for best in np.lexsort((turns, -score))[: min(_PER_UNIT, int((score > 0).sum()))]:
             item = items[best // len(training)]
             row = training[best % len(training)]
-            file = None if table.find(item.name) is None else tidy(table.column(item.name)[row])
+            cell = None if table.find(item.name) is None else table.cell(row, item.name)
+            file = tidy(as_text(cell)) if isinstance(cell, str | int | float | PurePath) else None
             concepts = tuple(knowledge.slots[slot].name for slot in item.slots)
             likelihood = float(chance[best])
             found.append(Suggestion(table.lines[row], item.name, file, concepts, likelihood))

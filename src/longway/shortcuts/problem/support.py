@@ -16,8 +16,8 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 from longway.tables.consistency import sift
 from longway.tables.opening import confidence_columns
-from longway.tables.reader import Table
 from longway.tables.rows import read_observations, read_splits, read_values
+from longway.tables.table import Table
 
 Contradictions = Literal["refuse", "drop"]
 _ASSUMED_EDGES = 2_000_000
