@@ -78,7 +78,8 @@ class Backbone:
         """
         with self._working():
             features_of = self._features(kind)
-            features = features_of(list(inputs) or [features_of.blank()])
+            batch: list[Any] = list(inputs) or [features_of.blank()]  # to learn the width
+            features = features_of(batch)
             self._network.check(features)
             return features[: len(inputs)].cpu().numpy()
 

@@ -51,6 +51,9 @@ class Network:
         for name in self._missing:
             if weights[name].is_floating_point():
                 weights[name].fill_(torch.nan)
+        # Fused attention turns NaN into 0. A pooler, which is often missing, comes after it.
+        if any(not name.startswith("pooler.") for name in self._missing):
+            model.set_attn_implementation("eager")
         return model.eval().to(self.device)
 
     @cached_property
