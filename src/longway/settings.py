@@ -1,16 +1,26 @@
 """The settings of a training run."""
 
 import math
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from longway.errors import LongwayError, suggest
 from longway.knowledge.extractors import Architecture
 
 Method = Literal["dpl", "sl", "ltn", "cbm"]
 StrategyName = Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"]
+Backbones = str | Sequence[str] | Mapping[str, str] | None
 _LEAST_EPOCHS, _LEAST_STEPS = 5, 800
+
+
+def backbone_entries(asked: Backbones | os.PathLike[str]) -> tuple[str, ...]:
+    """Each as `MODEL` or `INPUT=MODEL`."""
+    if isinstance(asked, Mapping):
+        return tuple(f"{name}={model}" for name, model in asked.items())
+    return (str(asked),) if isinstance(asked, str | os.PathLike) else tuple(map(str, asked or ()))
 
 
 class Settings(BaseModel):
@@ -37,7 +47,7 @@ class Settings(BaseModel):
     balanced: bool = False
     """Draw rows so that all labels are equally common."""
     augment: bool = True
-    """Warp images and add noise to features. Turn it off where pose or place is a concept."""
+    """Warp images, retime sounds, add noise to features. Not where pose or timing is a concept."""
 
     guided: bool | None = None
     """Start from the best of several guided trials. By default, if annotated and not cbm."""
@@ -76,10 +86,25 @@ class Settings(BaseModel):
 
     image_size: int | None = Field(None, ge=8, le=2048)
     """The longest side to resize images to. By default their own, up to 64."""
-    backbone: str | None = None
-    """A pretrained Hugging Face model that turns images into features."""
+    backbone: str | tuple[str, ...] | None = None
+    """A frozen Hugging Face model for the inputs that it can read, or INPUT=MODEL. Repeatable."""
+    raw: tuple[str, ...] | None = None
+    """The inputs whose strings or waveforms go to your own encoder as they are. Repeatable."""
     device: str = "cpu"
     """Where to train, such as cuda or cuda:1."""
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _one_or_several(cls, asked: Any) -> Any:
+        if not isinstance(asked, Mapping | list | tuple | os.PathLike):
+            return asked
+        entries = backbone_entries(asked)
+        return entries[0] if len(entries) == 1 else entries or None
+
+    @field_validator("raw", mode="before")
+    @classmethod
+    def _several(cls, asked: Any) -> Any:
+        return (asked,) if isinstance(asked, str) else asked
 
     @classmethod
     def checked(cls, **options: Any) -> Self:

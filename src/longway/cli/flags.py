@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 import typer
 from pydantic import BaseModel
@@ -26,9 +26,8 @@ def with_flags(
         ]
         for name, field in model.model_fields.items():
             if name not in but:
-                kind: Any = (
-                    list[str] if field.annotation == tuple[str, ...] | None else field.annotation
-                )
+                repeatable = tuple[str, ...] in get_args(field.annotation)
+                kind: Any = list[str] if repeatable else field.annotation
                 default = (
                     "" if field.default is None else f" Default: {str(field.default).lower()}."
                 )

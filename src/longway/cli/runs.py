@@ -26,7 +26,11 @@ from longway.text import section, wrapped
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Table = Annotated[
-    Path, typer.Option(metavar="CSV", help="The data table. Its paths are relative to it.")
+    Path,
+    typer.Option(
+        metavar="TABLE",
+        help="The data: CSV, xlsx, parquet or JSON Lines. Paths are relative to it.",
+    ),
 ]
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write, or to resume.")]
 Overwrite = Annotated[
@@ -35,7 +39,8 @@ Overwrite = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
 Backbone = Annotated[
-    str | None, typer.Option(help="The run's backbone, if it has to be downloaded or has moved.")
+    list[str] | None,
+    typer.Option(help="A backbone of the run that has to be downloaded, or has moved. Repeatable."),
 ]
 
 
@@ -108,7 +113,7 @@ def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
     emit(as_json, {"run": str(out), **findings}, text)
 
 
-def load(path: Path, encoder: str | None, device: str, backbone: str | None) -> lw.Run:
+def load(path: Path, encoder: str | None, device: str, backbone: list[str] | None) -> lw.Run:
     run = lw.Run.load(path, encoders=import_factory(encoder), device=device)
     run.backbone = backbone
     return run
@@ -147,7 +152,7 @@ def predict(
     )
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)
-    warnings = loaded.rivals.warnings
+    warnings = [*examples.warnings, *loaded.rivals.warnings]
     if not loaded.answers.ledger.applied:
         warnings.append(
             "The latest answers are kept, but not applied yet. `longway ask` does that."

@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from longway.data.inputs.files import InputFormat
-from longway.data.inputs.stores import Column, Indices
+from longway.data.inputs.modalities.arrays import bare_tensors
+from longway.data.inputs.modalities.base import InputFormat, Shown
+from longway.data.inputs.reader import Findings, InputReader
+from longway.data.inputs.sources import Indices
+from longway.data.inputs.stores import Column
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import shared_labels
@@ -23,6 +26,7 @@ from longway.nn.reasoning.codec import Batch
 from longway.tables.annotations import Annotation, covered, parse_pins
 from longway.tables.opening import table_of
 from longway.tables.rows import named, read_values
+from longway.tables.table import refuse
 
 SPLITS = ("train", "val", "test")
 
@@ -65,6 +69,32 @@ class Examples:
         return {name: tuple(column.take(first).shape[1:]) for name, column in self.inputs.items()}
 
     @property
+    def modalities(self) -> dict[str, InputFormat]:
+        """For each input, how it was read, and how it is trained on and shown."""
+        if self.formats.keys() >= self.inputs.keys():
+            return {name: self.formats[name] for name in self.inputs}
+        return {n: self.formats.get(n) or bare_tensors(shape) for n, shape in self.shapes.items()}
+
+    def show(self, name: str, row: int, *, whole: bool = False) -> Shown:
+        """One input, for a person. `whole` gives an image at its own size."""
+        column = self.inputs[name]
+        tensor = column.take(np.array([row]))[0]
+        return self.modalities[name].show(column.original(row), tensor, whole=whole)
+
+    def read_by(self, reader: InputReader) -> Examples:
+        """The same rows in the formats of `reader`. Inputs that have other ones are read again."""
+        findings, own = Findings(), self.modalities
+        inputs: dict[str, Column] = {}
+        for encoder in self.knowledge.encoders:
+            if missing := [item.name for item in encoder.inputs if item.name not in own]:
+                raise DataError(f"{self.source} has no input {missing[0]!r}.")
+            columns = {item.name: self.inputs[item.name] for item in encoder.inputs}
+            inputs |= reader.read_again(encoder, columns, own, findings)
+        refuse(findings.problems)
+        warnings = tuple(dict.fromkeys([*self.warnings, *findings.warnings]))
+        return replace(self, inputs=inputs, formats=dict(reader.formats), warnings=warnings)
+
+    @property
     def annotated(self) -> bool:
         """Whether any row has a concept filled in."""
         return bool((self.values[:, self.knowledge.concept_slots] != UNKNOWN).any())
@@ -90,6 +120,9 @@ class Examples:
         first = parts[0]
         if any(part.knowledge.tables != first.knowledge.tables for part in parts):
             raise DataError(f"{first.source}: rows under different rules cannot be trained as one.")
+        if any(part.formats and part.formats != first.formats for part in parts):
+            reader = InputReader(first.modalities)
+            parts = [part.read_by(reader) for part in parts]
         tasks = [part.tasks for part in parts if part.tasks is not None]
         return replace(
             first,

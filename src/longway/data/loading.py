@@ -1,61 +1,80 @@
-"""Making `Examples` from a data table or from a PyTorch data set."""
+"""Making `Examples` from a data table, a data frame or a PyTorch data set."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from PIL import Image
 
 from longway import files
 from longway.data.examples import Examples
-from longway.data.inputs.files import InputFormat
-from longway.data.inputs.reader import InputReader
-from longway.data.inputs.stores import Column, Indices, OnDemand
-from longway.errors import DataError, suggest
+from longway.data.inputs.decoding import arrays, sounds
+from longway.data.inputs.reader import Findings, InputReader
+from longway.data.inputs.sources import Cells, FeatureColumns, Fetched, Given, Mask
+from longway.data.inputs.stores import Column
+from longway.data.items import Dataset, Items, has_input, input_of, record_of
+from longway.errors import DataError
 from longway.knowledge import Knowledge
+from longway.knowledge.variables import Encoder
 from longway.nn.encoders.perception import require_inputs
-from longway.nn.reasoning import codec
-from longway.tables.opening import open_table, table_of
-from longway.tables.reader import Table, refuse
+from longway.tables.formats.frames import plain
+from longway.tables.opening import is_table, open_table, table_of
 from longway.tables.rows import misspelt, read_observations, read_splits, read_tasks, read_values
-
-
-class Dataset(Protocol):
-    """Items are dicts: each input, label and given by name, any annotated concepts, and
-    optionally `split` and `task`. Leave out, or set to None, what a row lacks.
-    """
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
-
+from longway.tables.table import Table, refuse
 
 Data = files.StrPath | Examples | Dataset
+"""A data frame is one too."""
 
 
 def read_examples(
     knowledge: Knowledge, data: Data, *, labelled: bool = True, reader: InputReader | None = None
 ) -> Examples:
-    """Read and check a data table or a data set. Every problem is reported with its row.
+    """Read and check a table, a data frame or a data set. Every problem is reported with its row.
 
     Args:
-        labelled: whether the rows need labels. If not, labels, concepts and splits are ignored.
+        labelled: whether the rows need labels. If not, labels, concepts and splits are ignored,
+            and `data` may also be the file of a task's only input.
     """
     require_inputs(knowledge)
     if isinstance(data, Examples):
-        return data.under(knowledge)
+        examples = data.under(knowledge)
+        return examples if reader is None else examples.read_by(reader)
     reader = reader or InputReader()
-    if isinstance(data, str | os.PathLike):
-        return read_table_examples(knowledge, open_table(knowledge, data), labelled, reader)
+    if not labelled and _is_an_input(data):
+        return _from_dataset(knowledge, _only_input(knowledge, data), labelled, reader)
+    if is_table(data):
+        return read_table_examples(knowledge, table_in(knowledge, data), labelled, reader)
     if isinstance(data, Mapping) and 0 not in data:
         raise DataError("data is a dict. A data set has one for each row, so pass a list of them.")
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise DataError("data must be the path of a table, or a data set with a length and items.")
-    return _from_dataset(knowledge, data, labelled)
+        raise DataError("data must be a table's path, a data frame, or a data set of dicts.")
+    return _from_dataset(knowledge, data, labelled, reader)
+
+
+def table_in(knowledge: Knowledge, data: Any) -> Table:
+    """`data` is a path or a data frame."""
+    return open_table(knowledge, data, "the data frame")
+
+
+def _is_an_input(data: object) -> bool:
+    if not isinstance(data, str | os.PathLike):
+        return False
+    path = Path(data)
+    is_image = path.suffix.lower() in Image.registered_extensions()
+    return is_image or sounds.is_recording(path) or arrays.is_npy(path)
+
+
+def _only_input(knowledge: Knowledge, path: Any) -> list[Mapping[str, Any]]:
+    first, *others = knowledge.declared.inputs
+    if others or knowledge.given or first.columns or first.kind == "text":
+        raise DataError(
+            f"{path} is one input, and this task needs a table with a row for each case."
+        )
+    return [{first.name: Path(path)}]
 
 
 def _observations(knowledge: Knowledge, table: Table, labelled: bool) -> Examples:
@@ -73,104 +92,92 @@ def _observations(knowledge: Knowledge, table: Table, labelled: bool) -> Example
 def read_table_examples(
     knowledge: Knowledge, table: Table, labelled: bool, reader: InputReader
 ) -> Examples:
-    inputs: dict[str, Column] = {}
-    problems: list[str] = []
+    findings, training = Findings(), np.ones(len(table), bool)
     try:
         examples = _observations(knowledge, table, labelled)
+        training = (examples.splits == 0) & labelled
     except DataError as error:  # read the files too, so that one message has all that is wrong
-        problems.append(str(error))
+        findings.problems.append(str(error))
+    inputs: dict[str, Column] = {}
     for encoder in knowledge.encoders:
-        inputs |= {i.name: reader.numeric(table, i) for i in encoder.inputs if i.columns}
-        if names := [item.name for item in encoder.inputs if not item.columns]:
-            inputs |= reader.files(table, names, problems)
-    refuse(problems)
-    optional = [knowledge.slots[slot].name for slot in knowledge.concept_slots] + ["split"]
-    features = [name for chosen in reader.formats.values() for name in chosen.columns]
-    warnings = tuple(f"{text} It was not used." for text in misspelt(table, optional, features))
-    return replace(examples, inputs=inputs, formats=dict(reader.formats), warnings=warnings)
+        inputs |= reader.read(encoder, _given(encoder, table, training), findings)
+    refuse(findings.problems)
+    if labelled:
+        optional = [knowledge.slots[slot].name for slot in knowledge.concept_slots] + ["split"]
+        used = [name for own in reader.formats.values() for name in getattr(own, "columns", ())]
+        findings.warnings += (
+            f"{text} It was not used." for text in misspelt(table, optional, used)
+        )
+    formats, warnings = dict(reader.formats), tuple(findings.warnings)
+    return replace(examples, inputs=inputs, formats=formats, warnings=warnings)
 
 
-def _from_dataset(knowledge: Knowledge, dataset: Dataset, labelled: bool) -> Examples:
+def choose_formats(knowledge: Knowledge, table: Table, reader: InputReader) -> None:
+    """From all the training rows of a table that will be read in parts."""
+    for encoder in knowledge.encoders:
+        if any(item.name not in reader.formats for item in encoder.inputs):
+            reader.choose(encoder, _given(encoder, table, read_splits(table) == 0))
+
+
+def _given(encoder: Encoder, table: Table, training: Mask) -> dict[str, Given]:
+    """A file or a text that several cells have is one item."""
+    rows = np.arange(len(table))
+    given = {
+        i.name: Given(FeatureColumns(table, training), rows) for i in encoder.inputs if i.columns
+    }
+    if names := [item.name for item in encoder.inputs if not item.columns]:
+        cells = Cells(table, names, training, text=encoder.inputs[0].kind == "text")
+        given |= {name: Given(cells, cells.items[name]) for name in names}
+    return given
+
+
+def _from_dataset(
+    knowledge: Knowledge, dataset: Any, labelled: bool, reader: InputReader
+) -> Examples:
     source = f"the data set {type(dataset).__name__}"
     names = [item.name for item in knowledge.declared.inputs]
-    shapes: dict[str, tuple[int, ...]] = {}
-    records = []
+    tabular: set[str] = set()
+    records, scalars = [], []
     for row in range(len(dataset)):
         item, place = dataset[row], f"{source}, row {row}"
         if not isinstance(item, Mapping):
             keys = [*names, *knowledge.labels, *knowledge.given]
             raise DataError(f"{place}: an item must be a dict with the keys {keys}.")
-        for name in names:
-            shape = tuple(_input(item, name, place).shape)
-            if shapes.setdefault(name, shape) != shape:
-                raise DataError(f"{place}: {name!r} has the shape {shape}, not {shapes[name]}.")
-        records.append(_record(knowledge, item))
-    table = table_of(knowledge, records, source)
-    items = _Items(dataset)
-    inputs = {
-        name: Column(OnDemand(partial(items.take, name)), np.arange(len(records))) for name in names
-    }
-    formats = {name: InputFormat(kind="tensor", shape=shape) for name, shape in shapes.items()}
-    return replace(_observations(knowledge, table, labelled), inputs=inputs, formats=formats)
+        if not row:  # an item may have an input's columns in place of the input
+            inputs = knowledge.declared.inputs
+            tabular = {i.name for i in inputs if i.columns and not has_input(item, i.name)}
+        try:
+            for name in (name for name in names if name not in tabular):
+                input_of(item, name)
+        except DataError as error:
+            raise DataError(f"{place}: {error}") from None
+        records.append(record_of(knowledge, item))
+        if tabular:
+            scalars.append({key: value for key, value in item.items() if np.isscalar(value)})
+    examples = _observations(knowledge, table_of(knowledge, records, source), labelled)
+
+    training, rows = (examples.splits == 0) & labelled, np.arange(len(examples))
+    table, items = _table_of_scalars(knowledge, scalars, source), Items(dataset)
+    findings = Findings()
+    columns: dict[str, Column] = {}
+    for encoder in knowledge.encoders:
+        sources = {
+            item.name: FeatureColumns(table, training)
+            if item.name in tabular
+            else Fetched(partial(items.fetch, item), training, source, item.name)
+            for item in encoder.inputs
+        }
+        given = {name: Given(own, rows) for name, own in sources.items()}
+        columns |= reader.read(encoder, given, findings)
+    refuse(findings.problems)
+    formats, warnings = dict(reader.formats), tuple(findings.warnings)
+    return replace(examples, inputs=columns, formats=formats, warnings=warnings)
 
 
-def _record(knowledge: Knowledge, item: Mapping[str, Any]) -> dict[str, Any]:
-    record = {key: item[key] for key in ("split", "task") if key in item}
-    names = [*knowledge.declared.variables, *knowledge.declared.slot_index]
-    for name in filter(item.__contains__, names):
-        value: Any = item[name].tolist() if hasattr(item[name], "tolist") else item[name]
-        if (key := codec.companion(knowledge, name, "known")) in item:
-            known = np.asarray(item[key], bool)
-            value = np.where(known, np.array(value, object), None).tolist()  # type: ignore[call-overload]
-        record[name] = value
-    return record
-
-
-def _input(item: Mapping[str, Any], name: str, place: str = "") -> Tensor:
-    """An input of an item. The inputs of `each` may come as one stacked tensor."""
-    base, index = _base_and_index(name)
-    if name not in item and base not in item:
-        raise DataError(f"{place}: there is no input {name!r}. {suggest(name, item)}")
-    try:
-        value = item[name if name in item else base]
-        tensor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
-        tensor = tensor if name in item else tensor[index]
-    except (TypeError, ValueError, IndexError):
-        raise DataError(f"{place}: the input {name!r} must be a tensor or an array.") from None
-    return tensor.float() if tensor.dtype == torch.float64 else torch.atleast_1d(tensor)
-
-
-def _base_and_index(name: str) -> tuple[str, tuple[int, ...]]:
-    """`x[1][2]` is the element (1, 2) of `x`."""
-    base, *index = name.replace("]", "").split("[")
-    return base, tuple(map(int, index))
-
-
-def as_batch(knowledge: Knowledge, collated: Mapping[str, Any]) -> codec.Batch:
-    """What a DataLoader has made of a data set's items, as the tensors that a model takes."""
-    if not isinstance(collated, Mapping):
-        raise DataError(f"a batch must be a dict of tensors, not a {type(collated).__name__}.")
-    batch = {key: value for key, value in collated.items() if isinstance(value, Tensor)}
-    for item in knowledge.declared.inputs:
-        base, index = _base_and_index(item.name)
-        if item.name not in batch and base in batch:
-            batch[item.name] = batch[base].movedim(0, len(index))[index]
-    for name, variable in (knowledge.labels | knowledge.given).items():
-        if name in collated and name not in batch and not variable.shape:  # such as names
-            batch[name] = torch.as_tensor(knowledge.encode(name, collated[name]))
-    return batch
-
-
-class _Items:
-    """Fetches the rows of a batch once, although its inputs are asked for one after another."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._latest: tuple[list[int], list[Mapping[str, Any]]] = [], []
-
-    def take(self, name: str, rows: Indices) -> Tensor:
-        cached, items = self._latest
-        if rows.tolist() != cached:
-            items = [self._dataset[row] for row in rows.tolist()]
-            self._latest = rows.tolist(), items
-        return torch.stack([_input(item, name) for item in items])
+def _table_of_scalars(knowledge: Knowledge, records: list[dict[str, Any]], name: str) -> Table:
+    header = list(dict.fromkeys(key for record in records for key in record))
+    columns: list[Any] = [[plain(record.get(key)) for record in records] for key in header]
+    reserved = frozenset(
+        [*knowledge.declared.names, *knowledge.declared.slot_index, "split", "task"]
+    )
+    return Table(name, list(map(str, header)), columns, range(len(records)), reserved)

@@ -48,6 +48,8 @@ def write_report(
             examples = run.read(data)
             inputs += examples.files
             evaluation = run.evaluate(examples)
+            warnings = list(dict.fromkeys([*record.warnings, *examples.warnings]))
+            record = record.model_copy(update={"warnings": warnings})
     else:  # the networks are not needed
         folder = RunFolder(run)
         record, knowledge = folder.read_record(), Knowledge.load(folder.task)

@@ -1,29 +1,28 @@
 """`Material`: the rows that a run is taught on, and the inputs in them that can be asked about."""
 
-import os
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from longway.data.examples import Examples
-from longway.data.loading import Data
+from longway.data.inputs.modalities.base import Shown
+from longway.data.loading import Data, table_in
 from longway.errors import DataError, listing
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Input
-from longway.nn.encoders.networks import is_image
-from longway.tables.opening import open_table
-from longway.tables.reader import tidy
+from longway.tables.opening import is_table
 from longway.tables.rows import read_tasks
+from longway.tables.table import Table, tidy
 from longway.training.fitting.preparing import with_annotations_used
 from longway.training.runs.answers import Cell
 from longway.training.runs.run import Run
 from longway.training.runs.stream_data import read_stream
 
-_SHOWN_FEATURES = 200
+_CELL_CHARACTERS = 10_000
 _SCORED_TRAINING_ROWS = 1000
 
 
@@ -43,8 +42,9 @@ class Material:
     """
 
     def __init__(self, run: Run, data: Data) -> None:
-        self.knowledge, self._data = run.knowledge, data
-        self.tasks = _read_tasks(run, data)
+        self.knowledge = run.knowledge
+        self._table = table_in(run.knowledge, data) if is_table(data) else None
+        self.tasks = _read_tasks(run, data if self._table is None else self._table)
         parts = (with_annotations_used(t.split("train"), run.settings) for t in self.tasks.values())
         self.training = [part for part in parts if len(part)]
         """The training rows of each task that has any."""
@@ -109,28 +109,22 @@ class Material:
     @cached_property
     def _file_cells(self) -> dict[str, dict[int, str]]:
         """By input and row number, the text that the table has for its file."""
-        if not isinstance(self._data, str | os.PathLike):
+        if (table := self._table) is None:
             return {}
-        table = open_table(self.knowledge, self._data)
-        names = [name for name, item in self.inputs.items() if not item.columns]
+        names = [name for name, column in self.train.inputs.items() if any(column.paths)]
         return {name: dict(zip(table.lines, table.column(name), strict=True)) for name in names}
 
     def file(self, item: Item) -> str:
+        """An input's cell: the name of its file, or its text."""
+        if self.inputs[item.input].kind == "text":
+            return tidy(self.show(item).in_words(_CELL_CHARACTERS))
         if item.input in self._file_cells:
             return tidy(self._file_cells[item.input][int(self.train.lines[item.row])])
         column = self.train.inputs[item.input]
         return column.paths[column.items[item.row]] if column.paths else ""
 
-    def features(self, item: Item) -> list[tuple[str, str]] | None:
-        """The first numbers of an input, with their names, or None if it is a picture."""
-        form = self.train.formats.get(item.input)
-        if is_image(self.shapes[item.input]) or (form is not None and form.kind == "image"):
-            return None
-        numbers = (
-            self.train.inputs[item.input].take(np.array([item.row])).flatten()[:_SHOWN_FEATURES]
-        )
-        names = (form and form.columns) or range(len(numbers))
-        return [(str(name), f"{n:.6g}") for name, n in zip(names, numbers.tolist(), strict=False)]
+    def show(self, item: Item, *, whole: bool = True) -> Shown:
+        return self.train.show(item.input, item.row, whole=whole)
 
     def cell(self, item: Item, slot: int) -> Cell:
         return Cell(
@@ -147,15 +141,12 @@ class Material:
         return [slot for slot in slots if self.train.values[item.row, slot] == UNKNOWN]
 
 
-def _read_tasks(run: Run, data: Data) -> dict[str, Examples]:
+def _read_tasks(run: Run, data: Any) -> dict[str, Examples]:
     """Of a stream, the tasks that it has learnt. Rows with no `task` column are of the latest."""
     account = run.record.stream
     if account is None:
         return {"": run.read(data)}
-    if isinstance(data, str | os.PathLike):
-        names = read_tasks(open_table(run.knowledge, data))
-    else:
-        names = run.read(data, labelled=False).tasks
+    names = read_tasks(data) if isinstance(data, Table) else run.read(data, labelled=False).tasks
     if names is None:
         return {account.tasks[-1]: run.read(data)}
     rules = {

@@ -5,11 +5,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from longway.data.inputs.stores import Chained, Indices
+from longway.data.inputs.sources import Indices
+from longway.data.inputs.stores import Chained
 from longway.knowledge.diagram import UNKNOWN
 from longway.tables.consistency import consistent
 from longway.teaching.material import Item, Material
-from longway.training.fitting.guidance.prototypes import appearance
 from longway.training.scoring.weighing import Weighing, cells
 
 _SUREST_SHARE, _COMPARED = 0.3, 150
@@ -29,7 +29,8 @@ class Pool:
 
     def __init__(self, weighing: Weighing, material: Material, index: int) -> None:
         self.index, self.encoder = index, weighing.encoders[index]
-        self._material, self._feeds = material, weighing.model.perception.feeds[index]
+        self._perception = weighing.model.perception
+        self._material, self._feeds = material, self._perception.feeds[index]
         lines = np.concatenate([rows.lines for rows in weighing.rows]).tolist()
         self._rows = np.array([material.row_numbered[line] for line in lines])
         self.values = cells(self.encoder, np.concatenate([s.values for s in weighing.surveys]))
@@ -73,7 +74,8 @@ class Pool:
         return stack / 255 if stack.dtype == torch.uint8 else stack
 
     def looks(self, numbers: Indices) -> Tensor:
-        return appearance(self.inputs(numbers)).nan_to_num()
+        inputs = self.inputs(numbers)
+        return self._perception.modality(self.index, inputs).appearance(inputs).nan_to_num()
 
     def surest(self, members: NDArray[np.bool_], share: float = _SUREST_SHARE) -> Indices:
         """Distinct `members` that the model is surest of, from rows whose labels it explains."""

@@ -65,7 +65,9 @@ def tuned(run: Run, train: Examples, answered: Examples | None) -> Trainer:
         decay=None,
     )
     terms = [] if answered is None else [_Answered(run.model.perception, answered)]
-    learner = Learner(run.knowledge, rows.shapes, settings, replace(_components(run), terms=terms))
+    learner = Learner(
+        run.knowledge, run.record.inputs, settings, replace(_components(run), terms=terms)
+    )
     learner.model_for(run.knowledge).load_state_dict(run.model.state_dict())
     return _trained(run, learner, rows)
 
@@ -85,7 +87,9 @@ def retrained(
     values[contradicted] = train.values[contradicted]
     rows = _trainable(run, replace(train, values=values))
     settings = _settings(run, guided=True, seed=(run.settings.seed + 1 + attempt) % 2**63)
-    return _trained(run, Learner(run.knowledge, rows.shapes, settings, _components(run)), rows)
+    return _trained(
+        run, Learner(run.knowledge, run.record.inputs, settings, _components(run)), rows
+    )
 
 
 def _settings(run: Run, **changes: object) -> Settings:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from longway.errors import LongwayError
 from longway.knowledge.extractors import Architecture
-from longway.settings import Method, Settings
+from longway.settings import Backbones, Method, Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,7 +40,8 @@ class Options(TypedDict, total=False):
     contradictions: Literal["refuse", "drop", "noise"]
     label_noise: float
     image_size: int | None
-    backbone: str | None
+    backbone: Backbones
+    raw: str | Sequence[str] | None
     device: str
 
 

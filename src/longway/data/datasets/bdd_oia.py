@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from longway import files
 from longway.data.examples import SPLITS, Examples
 from longway.data.folders import search_path
-from longway.data.inputs.reader import InputReader
+from longway.data.inputs.choosing import Wishes
+from longway.data.inputs.reader import Findings, InputReader
+from longway.data.inputs.sources import Cells, Given
 from longway.data.inputs.stores import Column, InMemory
 from longway.errors import DataError
 from longway.knowledge import Knowledge
@@ -53,10 +55,15 @@ class BddOia:
         own, name = self.with_frames(), _input_name(knowledge)
         cells = [str(frame.resolve()) for frame in own.frames]
         table = Table(str(self.folder / "frames"), [name], [cells], range(len(cells)))
-        problems: list[str] = []
-        columns = InputReader(backbone=backbone, progress=progress).files(table, [name], problems)
-        refuse(problems)
-        return own._examples(knowledge, columns[name], f"BDD-OIA, features from {backbone}")
+        source, findings = Cells(table, [name], own.splits == 0, text=False), Findings()
+        reader = InputReader(wishes=Wishes(backbones=[backbone]), progress=progress)
+        columns = reader.read(
+            knowledge.encoders[0], {name: Given(source, source.items[name])}, findings
+        )
+        refuse(findings.problems)
+        reader.require_wishes_met()
+        examples = own._examples(knowledge, columns[name], f"BDD-OIA, features from {backbone}")
+        return replace(examples, formats=reader.formats)
 
     def simulated(self, knowledge: Knowledge) -> Examples:
         """Every row, with features SIMULATED from its reasons. They say nothing about real frames.

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from longway import files
 from longway.data.examples import SPLITS, Examples
-from longway.data.inputs.files import InputFormat
-from longway.data.inputs.stores import Column, Indices, InMemory, Store
+from longway.data.inputs.modalities.images import Images
+from longway.data.inputs.sources import Indices
+from longway.data.inputs.stores import Column, InMemory, Store
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
@@ -84,7 +85,7 @@ class ImagePool:
             )
         store = InMemory(self.images)
         columns = {item.name: Column(store, items[:, item.slots[0]]) for item in inputs}
-        formats = dict.fromkeys(columns, InputFormat(kind="image", shape=self.images.shape[1:]))
+        formats = dict.fromkeys(columns, Images(shape=self.images.shape[1:]))
         return Examples(
             knowledge, columns, rows, splits, self.source, np.arange(len(rows)), formats
         )

@@ -1,28 +1,33 @@
-"""The input columns of a data table: files, or numbers."""
+"""`InputReader`: from inputs as they are given to checked columns, ready for batches."""
 
-import fnmatch
-import math
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from longway.data.inputs import images
-from longway.data.inputs.files import Files, InputFormat
-from longway.data.inputs.paths import Locator
-from longway.data.inputs.stores import Column, InMemory, Spool, Store
-from longway.errors import DataError, listing
-from longway.knowledge.variables import Input
+from longway.data.inputs import choosing
+from longway.data.inputs.choosing import Wishes
+from longway.data.inputs.modalities.arrays import Arrays, Tensors
+from longway.data.inputs.modalities.base import Access, InputFormat
+from longway.data.inputs.modalities.columns import Features
+from longway.data.inputs.modalities.embedded import Embedded
+from longway.data.inputs.sources import FeatureColumns, Fetched, Given, Indices, Source
+from longway.data.inputs.stores import Column, Decoding, InMemory, Spool, Store, Tabular
+from longway.errors import DataError, LongwayError
+from longway.knowledge.variables import Encoder
 from longway.progress import Progress, silent
-from longway.tables import cells
-from longway.tables.reader import Table, folded
 
-_SAMPLE = 400
-_SPOOLED_VALUES = 2**14
+
+@dataclass
+class Findings:
+    """What is wrong with some inputs, and what is only odd."""
+
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -30,108 +35,149 @@ class InputReader:
     """Reads inputs as `formats` say, and adds the format that it chooses for any other."""
 
     formats: dict[str, InputFormat] = field(default_factory=dict)
-    image_size: int | None = None
-    backbone: str | None = None
-    """Naming it here allows its download. One that only `formats` name is never fetched."""
+    wishes: Wishes = field(default_factory=Wishes)
+    """Naming a backbone here allows its download. One that only `formats` name is never fetched."""
     device: str = "cpu"
     progress: Progress = silent
 
-    def numeric(self, table: Table, item: Input) -> Column:
-        if item.name not in self.formats:
-            taken = {table.find(name) for name in table.reserved}
-            pattern = str(item.columns).casefold()
-            names = [
-                name
-                for index, name in enumerate(table.header)
-                if name and index not in taken
-                if fnmatch.fnmatchcase(name.casefold(), pattern)
-                or fnmatch.fnmatchcase(name.casefold().replace(" ", "_"), pattern)
-            ]
-            if not names:
-                raise DataError(
-                    f"{table.name}: no column matches {item.columns!r}, the pattern of the input "
-                    f"{item.name!r}. The columns are {listing(table.header)}."
-                )
-            names.sort(key=folded)
-            self.formats[item.name] = InputFormat(
-                kind="columns", shape=(len(names),), columns=tuple(names)
-            )
-        matrix = cells.numbers(table, self.formats[item.name].columns)
-        return Column(InMemory(torch.from_numpy(matrix)), np.arange(len(table)))
+    def choose(self, encoder: Encoder, given: Mapping[str, Given]) -> None:
+        """Give a format to each input of `encoder` that has none."""
+        new = [item for item in encoder.inputs if item.name not in self.formats]
+        tabular = [item for item in new if isinstance(given[item.name].source, FeatureColumns)]
+        self.formats |= choosing.choose_features(tabular, given, self.wishes)
+        if others := {item.name: given[item.name] for item in new if item not in tabular}:
+            models = [choosing.split_backbone(entry)[1] for entry in self.wishes.backbones]
+            access = Access(self.device, dict(zip(models, models, strict=True)))
+            self.formats |= choosing.choose(encoder, others, self.wishes, access)
 
-    def files(
-        self, table: Table, names: Sequence[str], problems: list[str]
-    ) -> Mapping[str, Column]:
-        """Inputs that share an encoder. Every file is read once, and each bad one is a problem."""
-        locate = Locator(Path(table.name).parent)
-        columns = {name: table.column(name) for name in names}
-        index: dict[str, int] = {}
-        paths: list[str] = []
-        causes: dict[int, DataError] = {}
-        for cell in dict.fromkeys(cell for column in columns.values() for cell in column):
-            index[cell] = len(paths)
-            try:
-                paths.append(locate(cell))
-            except DataError as error:
-                causes[len(paths)] = error
-                paths.append("")
-        found = [path for path in paths if path]
-        chosen = self.formats.get(names[0]) or self._choose(found[:: 1 + len(found) // _SAMPLE])
-        self.formats.update(dict.fromkeys(names, chosen))
-        store = self._load(paths, chosen, causes)
-        if causes:
-            problems += [
-                f"{table.place(row, name)}: {column[row].strip()[:200]!r} "
-                f"{causes[index[column[row]]]}"
-                for row in range(len(table))
-                for name, column in columns.items()
-                if index[column[row]] in causes
-            ]
-        return {
-            name: Column(store, np.array([index[cell] for cell in column]), paths)
-            for name, column in columns.items()
+    def read(
+        self, encoder: Encoder, given: Mapping[str, Given], findings: Findings
+    ) -> dict[str, Column]:
+        """The inputs of one encoder. Every item is read once, and each bad one is a problem."""
+        self.choose(encoder, given)
+        if self.wishes.spare:
+            self._grow(given)
+        stores: dict[Source, Store] = {}
+        scans = []
+        columns = {}
+        for name, (source, items) in given.items():
+            chosen = self.formats[name]
+            if isinstance(source, FeatureColumns) and isinstance(chosen, Features):
+                stores[source] = Tabular(source, chosen, encoded := chosen.encode(source.table))
+                findings.warnings += encoded.warnings
+            elif source not in stores:
+                decoding = Decoding(source, chosen, self._access(encoder, chosen))
+                kept = not source.live and chosen.worth_keeping(decoding.original(0))
+                stores[source] = (spool := Spool(decoding) if kept else None) or decoding
+                scans.append(self._scan(decoding, spool, findings))
+            columns[name] = Column(stores[source], items, source.paths)
+        for _ in itertools.zip_longest(*scans):  # in step, so that a data set gives each row once
+            pass
+        return columns
+
+    def _grow(self, given: Mapping[str, Given]) -> None:
+        """Inputs that share an encoder give a new category the same place."""
+        tabular = {
+            name: (source.training_rows, chosen)
+            for name, (source, _) in given.items()
+            if isinstance(source, FeatureColumns) and source.training.any()
+            if isinstance(chosen := self.formats[name], Features)
         }
+        for name, (_, chosen) in tabular.items():
+            alike = [(t, own.columns) for t, own in tabular.values() if own.shape == chosen.shape]
+            self.formats[name] = chosen.grown(alike)
 
-    def _choose(self, sample: Sequence[str]) -> InputFormat:
-        arrays = [path for path in sample if path.lower().endswith(".npy")]
-        if len(arrays) > len(sample) / 2:
-            return InputFormat(kind="array", shape=_usual_shape(images.read_array, arrays))
-        if self.backbone:
-            chosen = InputFormat(kind="image", shape=(), backbone=self.backbone)
-            decode = Files(sample, chosen, self.backbone, self.device).decoder()
-            return chosen.model_copy(update={"shape": _usual_shape(decode, sample[:8])})
-        return InputFormat(kind="image", shape=images.common_shape(sample, self.image_size))
+    def _access(self, encoder: Encoder, chosen: InputFormat) -> Access:
+        """The user may name a run's backbone again, or the place to which it has moved."""
+        if not isinstance(chosen, Embedded):
+            return Access(self.device)
+        models = [choosing.split_backbone(entry)[1] for entry in self.wishes.backbones]
+        if chosen.backbone in models:
+            return Access(self.device, {chosen.backbone: chosen.backbone})
+        names = choosing.names_of(encoder, encoder.inputs, chosen.reads)
+        model = self.wishes.backbone_for(names, chosen.reads)
+        return Access(self.device, {chosen.backbone: model} if model else {})
 
-    def _load(
-        self, paths: Sequence[str], chosen: InputFormat, causes: dict[int, DataError]
-    ) -> Store:
-        """Decode every file, adding the bad ones to `causes`. Large arrays are not copied."""
-        source = Files(paths, chosen, self.backbone, self.device)
-        large = chosen.kind == "array" and math.prod(chosen.shape) > _SPOOLED_VALUES
-        spool = None if large else Spool(source)
-        decode = source.decoder()
-        for index, path in enumerate(paths):
-            self.progress("reading inputs", index + 1, len(paths))
-            if index in causes:
-                continue
-            try:
-                item = decode(path)
-            except DataError as error:
-                causes[index] = error
-                continue
-            if item.shape != chosen.shape:
-                cause = f"has the shape {item.shape}, not {chosen.shape} as the others."
-                causes[index] = DataError(cause)
-            elif spool:
-                spool.put(index, item)
-        return spool or source
+    def _scan(self, decoding: Decoding, spool: Spool | None, findings: Findings) -> Iterator[None]:
+        """Decode every item, pausing after each chunk."""
+        source, size = decoding.source, decoding.format.chunk
+        causes: dict[int, DataError] = {}
+        noted: dict[str, list[int]] = {}
+        for start in range(0, len(source), size):
+            items = np.arange(start, min(start + size, len(source)))
+            for item, (found, notes) in zip(items.tolist(), decoding.decode(items), strict=True):
+                if isinstance(found, DataError):
+                    causes[item] = found
+                elif spool is not None:
+                    spool.put(item, found)
+                for note in notes:
+                    noted.setdefault(note, []).append(item)
+            self.progress("reading inputs", int(items[-1]) + 1, len(source))
+            yield
+        findings.problems += [f"{place} {causes[item]}" for item, place in source.uses(causes)]
+        for note, (first, *others) in itertools.islice(noted.items(), 10):
+            more = f" So too for {len(others):,} more input(s)." if others else ""
+            findings.warnings.append(f"{source.place(first)} {note}{more}")
+
+    def read_again(
+        self,
+        encoder: Encoder,
+        columns: Mapping[str, Column],
+        formats: Mapping[str, InputFormat],
+        findings: Findings,
+    ) -> dict[str, Column]:
+        """Inputs that were read in `formats`, perhaps by another reader, as this one reads them."""
+        given = {name: _given(name, column) for name, column in columns.items()}
+        for name in given.keys() - self.formats.keys():
+            if not self._would_differ(name, formats[name], given[name]):
+                self.formats[name] = formats[name]
+        self.choose(encoder, given)
+        if self.wishes.spare:
+            self._grow(given)
+        if all(_same(self.formats[name], formats[name], columns[name]) for name in columns):
+            return dict(columns)
+        return self.read(encoder, given, findings)
+
+    def _would_differ(self, name: str, own: InputFormat, given: Given) -> bool:
+        """Whether the wishes bear on an input that already has the format `own`."""
+        wishes = self.wishes
+        if isinstance(own, Features):
+            return wishes.spare and isinstance(given.source, FeatureColumns)
+        if isinstance(own, Tensors | Arrays):
+            return name in wishes.built
+        return not isinstance(own, Embedded) and bool(wishes.backbones or wishes.raw)
+
+    def require_wishes_met(self) -> None:
+        """Refuse a backbone or a `raw` that no input took. Where none could, it has no effect."""
+        formats = self.formats.values()
+        used = {own.backbone for own in formats if isinstance(own, Embedded)}
+        if all(isinstance(own, Tensors | Arrays | Features) for own in formats):
+            used |= {*self.wishes.backbones}
+        for entry in self.wishes.backbones:
+            if entry not in self.wishes.granted and choosing.split_backbone(entry)[1] not in used:
+                raise LongwayError(
+                    f"no input took the backbone {entry!r}. Give a model that reads images, text "
+                    "or audio as the task has them, by itself or as INPUT=MODEL."
+                )
 
 
-def _usual_shape(read: Callable[[str], NDArray[Any]], paths: Sequence[str]) -> tuple[int, ...]:
-    shapes = []
-    for path in paths[:25]:
-        try:
-            shapes.append(read(path).shape)
-        except DataError:
-            continue  # reported with its row when all are read
-    return max(shapes, key=shapes.count, default=(1,))
+def _same(wanted: InputFormat, own: InputFormat, column: Column) -> bool:
+    """Whether reading `column` again would change nothing. Bare vectors in memory are the usual."""
+    if isinstance(wanted, Arrays) and isinstance(own, Tensors):
+        is_float = isinstance(column.store, InMemory) and column.store.items.is_floating_point()
+        return is_float and wanted.scales is None and wanted.shape == own.shape
+    return wanted == own
+
+
+def _given(name: str, column: Column) -> Given:
+    if (source := getattr(column.store, "source", None)) is not None:
+        return Given(cast(Source, source), column.items)
+    rows = np.arange(len(column.items))
+    source = Fetched(partial(_originals, column), np.ones(len(rows), bool), "the examples", name)
+    return Given(source, rows)
+
+
+def _originals(column: Column, rows: Indices) -> list[Any]:
+    tensors: Sequence[Tensor] = column.take(rows).unbind()
+    found = (column.original(row) for row in rows.tolist())
+    return [t if own is None else own for own, t in zip(found, tensors, strict=True)]

@@ -6,24 +6,27 @@ import copy
 import mmap
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from longway.data.inputs.files import Files
+from longway.data.inputs.modalities.base import Access, Decoded, Decoder, InputFormat
+from longway.data.inputs.modalities.columns import Encoded, Features
+from longway.data.inputs.sources import FeatureColumns, Indices, Row, Source
 from longway.errors import DataError
-
-Indices = NDArray[np.int64]
 
 
 class Store(Protocol):
     def take(self, indices: Indices) -> Tensor:
         """The items at `indices`, stacked."""
+
+    def original(self, index: int) -> Any:
+        """An item as its `Source` has it, or None if only its tensor was kept."""
 
 
 @dataclass(frozen=True)
@@ -31,35 +34,86 @@ class InMemory:
     items: Tensor
 
     def take(self, indices: Indices) -> Tensor:
-        return self.items[torch.from_numpy(indices)]
+        return self.items[torch.from_numpy(indices)].cpu()
+
+    def original(self, index: int) -> None:
+        return None
 
 
 @dataclass(frozen=True)
-class OnDemand:
-    """Items that are read each time that they are needed."""
+class Tabular:
+    """The rows of some feature columns."""
 
-    read: Callable[[Indices], Tensor]
+    source: FeatureColumns
+    format: Features
+    encoded: Encoded
 
     def take(self, indices: Indices) -> Tensor:
-        return self.read(indices)
+        rows = torch.from_numpy(indices)
+        return self.format.expand(self.encoded.dense[rows], self.encoded.codes[rows])
+
+    def original(self, index: int) -> Row:
+        return Row(self.source.table, index)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Items that are decoded each time that they are needed."""
+
+    source: Source
+    format: InputFormat
+    access: Access
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decoder"}
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return self.format.decoder(self.access)
+
+    def decode(self, indices: Indices) -> list[Decoded]:
+        found = self._decoder(self.source.fetch(indices))
+        return [(self._checked(item), notes) for item, notes in found]
+
+    def _checked(self, item: Tensor | DataError) -> Tensor | DataError:
+        if isinstance(item, Tensor) and (shape := tuple(item.shape)) != self.format.shape:
+            return DataError(f"has the shape {shape}, not {self.format.shape} as in training.")
+        return item
+
+    def take(self, indices: Indices) -> Tensor:
+        items = []
+        for index, (item, _) in zip(indices.tolist(), self.decode(indices), strict=True):
+            if isinstance(item, DataError):
+                raise DataError(f"{self.source.place(index)} {item}")
+            items.append(item)
+        return torch.stack(items)
+
+    def original(self, index: int) -> Any:
+        return self.source.fetch(np.array([index]))[0]
 
 
 class Spool:
-    """The items of `source`, decoded once and kept in a temporary file.
+    """The items of a `Decoding`, decoded once and kept in a temporary file.
 
-    A forked process shares the file. A pickled copy cannot, and so it becomes `source` itself.
+    A forked process shares the file. A pickled copy cannot, and so it becomes the `Decoding`.
     """
 
-    def __init__(self, source: Files) -> None:
-        self._source = source
+    def __init__(self, decoding: Decoding) -> None:
+        self._decoding, self.source = decoding, decoding.source
+        self._dtype: np.dtype[Any] | None = None
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return copy.copy, (self._source,)
+        return copy.copy, (self._decoding,)
 
-    def put(self, index: int, item: NDArray[Any]) -> None:
-        content = item.astype(self._source.dtype).tobytes()
+    def put(self, index: int, item: Tensor) -> None:
+        """All items get the type of the first. Bytes stand for 0..1."""
+        if self._dtype is None:
+            self._dtype = item.numpy().dtype
+        if (self._dtype == np.uint8) != (item.dtype == torch.uint8):
+            item = item / 255 if item.dtype == torch.uint8 else (item * 255).round().clamp(0, 255)
+        content = item.numpy().astype(self._dtype).tobytes()
         try:
             self._file.seek(index * len(content))
             while content:  # a disk that fills takes a part, and raises only at the next write
@@ -69,12 +123,15 @@ class Spool:
             raise DataError(f"{tempfile.gettempdir()}: {cause}") from None
 
     def take(self, indices: Indices) -> Tensor:
-        items = np.empty((len(indices), *self._source.format.shape), self._source.dtype)
+        items = np.empty((len(indices), *self._decoding.format.shape), self._dtype)
         # Through a map, since a DataLoader's workers would move each other's file position.
         with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             for item, index in zip(items, indices.tolist(), strict=True):
                 item.data.cast("B")[:] = content[index * item.nbytes : (index + 1) * item.nbytes]
         return torch.from_numpy(items)
+
+    def original(self, index: int) -> Any:
+        return self._decoding.original(index)
 
 
 @dataclass(frozen=True)
@@ -83,11 +140,20 @@ class Chained:
 
     columns: Sequence[Column]
 
-    def take(self, indices: Indices) -> Tensor:
+    def _located(self, indices: Indices) -> tuple[Indices, Indices]:
+        """Which column each is in, and its row there."""
         starts = np.cumsum([0, *(len(column.items) for column in self.columns)])
         which = np.searchsorted(starts, indices, side="right") - 1
-        parts = [self.columns[i].take(indices[which == i] - starts[i]) for i in np.unique(which)]
+        return which, indices - starts[which]
+
+    def take(self, indices: Indices) -> Tensor:
+        which, rows = self._located(indices)
+        parts = [self.columns[i].take(rows[which == i]) for i in np.unique(which)]
         return torch.cat(parts)[np.argsort(np.argsort(which, kind="stable"))]
+
+    def original(self, index: int) -> Any:
+        (which,), (row,) = self._located(np.array([index]))
+        return self.columns[which].original(row)
 
 
 @dataclass(frozen=True)
@@ -104,6 +170,9 @@ class Column:
 
     def take(self, rows: Indices) -> Tensor:
         return self.store.take(self.items[rows])
+
+    def original(self, row: int) -> Any:
+        return self.store.original(int(self.items[row]))
 
     @staticmethod
     def joined(columns: Sequence[Column]) -> Column:

@@ -4,26 +4,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longway.nn.encoders.networks import is_image
+
+def noisy(features: Tensor) -> Tensor:
+    """Add a tenth of each feature's standard deviation in the batch."""
+    return features + 0.1 * features.std(0) * torch.randn_like(features)
 
 
-def augment(inputs: Tensor, share: float = 1) -> Tensor:
-    """Images get a small affine warp, other real inputs a little noise, and integers nothing.
-
-    Args:
-        share: the chance that an input is changed at all.
-    """
-    if not inputs.is_floating_point() or len(inputs) < 2:
-        return inputs
-    if share < 1:
-        chosen = torch.rand(len(inputs), *[1] * (inputs.dim() - 1), device=inputs.device) < share
-        return torch.where(chosen, augment(inputs), inputs)
-    if is_image(tuple(inputs.shape[1:])):
-        return _warp(inputs)
-    return inputs + 0.1 * inputs.std(0) * torch.randn_like(inputs)
+def retimed(spectrograms: Tensor) -> Tensor:
+    """Play `(N, bands, frames)` up to 15% faster or slower, and a little later, at its pitch."""
+    frames = spectrograms.shape[-1]
+    speed, delay = torch.rand(2, len(spectrograms), 1).to(spectrograms)
+    times = torch.arange(frames).to(spectrograms) * (0.85 + 0.3 * speed) - 4 * delay
+    padded = functional.pad(spectrograms, (1, 1))
+    nearest = (times.round().long() + 1).clamp(0, frames + 1)
+    return padded.gather(2, nearest[:, None].expand_as(spectrograms))
 
 
-def _warp(images: Tensor) -> Tensor:
+def warped(images: Tensor) -> Tensor:
     """Turn by up to 14°, scale by 12%, shear by 0.2 and shift by 7%. No flip and no recolouring."""
     draws = torch.rand(5, len(images), device=images.device, dtype=images.dtype) * 2 - 1
     turn, scale, shear = draws[0] * 0.25, 1 + draws[1] * 0.12, draws[2] * 0.2

@@ -9,11 +9,6 @@ from torch import Tensor, nn
 Shape = tuple[int, ...]
 
 
-def is_image(shape: Shape) -> bool:
-    """Whether one input of this shape is `(channels, height, width)`."""
-    return len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) >= 8
-
-
 def mlp(
     inputs: int, outputs: int, hidden: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU
 ) -> nn.Sequential:
@@ -85,9 +80,44 @@ class MLP(nn.Sequential):
         )
 
 
-def default_encoder(shape: Shape, outputs: int) -> nn.Module:
-    """A `SmallCNN` for images, and an `MLP` for anything else."""
-    return SmallCNN(shape, outputs) if is_image(shape) else MLP(shape, outputs)
+class SoundNet(nn.Module):
+    """Convolutions over the time of a log-mel spectrogram, and the peak of each filter.
+
+    A sound counts the same wherever it stands in its recording. The network sees levels relative
+    to the loudest, down to `depth` below it, and that loudest level as one more band.
+    """
+
+    def __init__(self, shape: Shape, outputs: int, *, depth: float = 0.5) -> None:
+        super().__init__()
+        self.depth = depth
+        layers: list[nn.Module] = []
+        channels = shape[0] + 1
+        for filters, stride in ((64, 2), (96, 2), (128, 1)):
+            convolution = nn.Conv1d(channels, filters, 5, stride, 2, bias=False)
+            layers += [convolution, nn.BatchNorm1d(filters), nn.ReLU()]
+            channels = filters
+        self.filters = nn.Sequential(*layers)
+        self.head = nn.Sequential(
+            nn.Linear(channels, 128, bias=False),
+            *(nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, outputs)),
+        )
+
+    def forward(self, spectrograms: Tensor) -> Tensor:
+        peak = spectrograms.amax((1, 2), keepdim=True)
+        relative = (1 + (spectrograms - peak) / self.depth).clamp(min=0)
+        bands = torch.cat([relative, peak.expand_as(relative[:, :1])], 1)
+        logits: Tensor = self.head(self.filters(bands).amax(2))
+        return logits
+
+
+class BagNet(nn.Sequential):
+    """One batch-normalised hidden layer on a bag of words, with dropout."""
+
+    def __init__(self, shape: Shape, outputs: int, *, width: int = 64) -> None:
+        words = nn.Linear(math.prod(shape), width, bias=False)
+        super().__init__(
+            words, nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.2), nn.Linear(width, outputs)
+        )
 
 
 class Bilinear(nn.Module):

@@ -11,8 +11,8 @@ from longway.errors import DataError, TaskError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.extractors import Architecture, encoders_of
 from longway.knowledge.variables import Encoder
-from longway.nn.encoders.augmentation import augment
-from longway.nn.encoders.networks import Shape, default_encoder
+from longway.nn.encoders.modality import Modality, of_bare_tensors
+from longway.nn.encoders.networks import Shape
 from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import logit_width, split_log_probabilities, split_logits
@@ -45,6 +45,9 @@ class Perception(nn.Module):
         style: how many latent style dimensions each network also predicts, as means and then log
             variances after its logits. Only reconstruction uses them.
         augmented: whether to perturb the inputs in training mode.
+        modalities: `Examples.modalities`, which decide the default networks and the augmentation.
+            Without them, inputs of the shape `(channels, height, width)` are taken for images,
+            and all others for features.
     """
 
     order: Tensor
@@ -58,6 +61,7 @@ class Perception(nn.Module):
         extractor: Architecture = "declared",
         style: int = 0,
         augmented: bool = False,
+        modalities: Mapping[str, Modality] | None = None,
     ) -> None:
         super().__init__()
         require_inputs(knowledge)
@@ -73,6 +77,7 @@ class Perception(nn.Module):
         """For each input of each encoder, the keys of the batch that make it up."""
         self.widths = [[logit_width(d) for d in encoder.domains] for encoder in self.encoders]
         self.shapes = [self._shape(feeds, shapes) if shapes else None for feeds in self.feeds]
+        self.modalities = [_common_modality(feeds, modalities or {}) for feeds in self.feeds]
         self.networks = nn.ModuleList(self._networks(encoders))
         self.renamings = nn.ModuleList(Renaming(encoder.domains) for encoder in self.encoders)
         """What teaching has made of each network's outputs. At first they are left as they are."""
@@ -103,7 +108,8 @@ class Perception(nn.Module):
             names = [encoder.name for encoder in self.encoders]
             raise DataError(f"the task has several encoders. Pass a dict with the keys {names}.")
         networks = []
-        for names, shape, widths in zip(aliases, self.shapes, self.widths, strict=True):
+        for index, names in enumerate(aliases):
+            shape, widths = self.shapes[index], self.widths[index]
             offered = [encoders]
             if isinstance(encoders, Mapping):
                 offered = list(
@@ -113,11 +119,14 @@ class Perception(nn.Module):
                     raise DataError(
                         f"{names[1:]} share the encoder {names[0]!r}. Pass one network."
                     )
-            choice = offered[0] if offered and offered[0] is not None else default_encoder
+            choice = offered[0] if offered else None
             if not isinstance(choice, nn.Module):
                 if shape is None:
                     raise DataError(f"to build the encoder {names[0]!r}, pass its inputs' shapes.")
-                choice = choice(shape, sum(widths) + 2 * self.style)  # type: ignore[operator]
+                factory = (self.modalities[index] or of_bare_tensors(shape)).network
+                if choice is not None:
+                    factory = choice  # type: ignore[assignment]
+                choice = factory(shape, sum(widths) + 2 * self.style)
             if not isinstance(choice, nn.Module):
                 raise DataError(f"the factory for {names[0]!r} must return a torch.nn.Module.")
             networks.append(choice)
@@ -132,6 +141,8 @@ class Perception(nn.Module):
             stack = torch.cat([torch.cat([batch[key] for key in feed], -1) for feed in feeds])
             if stack.dtype == torch.uint8:
                 stack = stack.to(self.precision) / 255
+            elif stack.dtype in (torch.float16, torch.bfloat16):
+                stack = stack.to(self.precision)
             stacks.append(stack)
         return stacks
 
@@ -141,6 +152,20 @@ class Perception(nn.Module):
         dtypes = (p.dtype for p in self.parameters() if p.is_floating_point())
         return next(dtypes, torch.get_default_dtype())
 
+    def modality(self, index: int, inputs: Tensor) -> Modality:
+        """That of one encoder, of which `inputs` are a batch."""
+        return self.modalities[index] or of_bare_tensors(tuple(inputs.shape[1:]))
+
+    def feed(self, index: int, inputs: Tensor) -> Any:
+        """What one encoder's network is called with. In training, it may be augmented."""
+        modality = self.modality(index, inputs)
+        if not (self.augmented and self.training and len(inputs) > 1):
+            return modality.feed(inputs)
+        if self.augmented_share == 1:
+            return modality.feed(modality.augment(inputs))
+        draws = torch.rand(len(inputs), *[1] * (inputs.dim() - 1), device=inputs.device)
+        return modality.feed(modality.augment(inputs).where(draws < self.augmented_share, inputs))
+
     def encode(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder."""
         renamed: Tensor = self.renamings[index](self.tell_apart(index, inputs))
@@ -148,9 +173,7 @@ class Perception(nn.Module):
 
     def tell_apart(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder's network, before they are renamed."""
-        outputs = self.networks[index](
-            augment(inputs, self.augmented_share) if self.augmented and self.training else inputs
-        )
+        outputs = self.networks[index](self.feed(index, inputs))
         wanted = (len(inputs), sum(self.widths[index]) + 2 * self.style)
         if isinstance(outputs, Tensor) and wanted[1] == 1 and outputs.dim() == 1:
             outputs = outputs[:, None]
@@ -197,6 +220,29 @@ class Perception(nn.Module):
 
     def forward(self, batch: codec.Tensors) -> dict[str, Tensor]:
         return self.assemble([self.encode(i, x) for i, x in enumerate(self.gather(batch))])
+
+
+def _common_modality(feeds: list[list[str]], known: Mapping[str, Modality]) -> Modality | None:
+    """That of the inputs of one encoder. None if they are not known to have the same."""
+    own = [known.get(key) for feed in feeds for key in feed]
+    if own[0] is None or len({type(modality) for modality in own}) > 1:
+        return None
+    return own[0].side_by_side() if len(feeds[0]) > 1 else own[0]
+
+
+def default_encoded(knowledge: Knowledge, encoders: Encoders, extractor: Architecture) -> set[str]:
+    """The inputs that go through none of the user's own `encoders`."""
+    if not isinstance(encoders, Mapping | nn.ModuleDict | None):
+        return set()
+    passed = set(encoders or ())
+    own_slots = {
+        slot
+        for encoder in encoders_of(knowledge, extractor)
+        if passed & {encoder.name, *(item.name for item in encoder.inputs)}
+        for item in encoder.inputs
+        for slot in item.slots
+    }
+    return {item.name for item in knowledge.declared.inputs if own_slots.isdisjoint(item.slots)}
 
 
 def per_input(encoder: Encoder, stacked: Tensor) -> Sequence[Tensor]:

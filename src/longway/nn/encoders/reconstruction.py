@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longway.errors import DataError
-from longway.nn.encoders.networks import is_image, mlp
+from longway.nn.encoders.modality import Pictures, of_bare_tensors
+from longway.nn.encoders.networks import mlp
 from longway.nn.encoders.perception import Perception, per_input
 
 
@@ -37,6 +38,10 @@ class Reconstruction(nn.Module):
             perception.style,
         )
         self.beta, self.joint = beta, decoder is not None
+        self.pictures = [
+            isinstance(modality or of_bare_tensors(shape), Pictures)
+            for modality, shape in zip(perception.modalities, shapes, strict=True)
+        ]
         self.decoders = nn.ModuleList(
             [decoder]
             if decoder is not None
@@ -48,6 +53,8 @@ class Reconstruction(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
         """`inputs` are from `Perception.gather`, and `outputs` from `Perception.encode`."""
+        if not all(stack.is_floating_point() for stack in inputs):
+            raise DataError("strings and token ids cannot be reconstructed.")
         codes, divergences = [], []
         for output, widths in zip(outputs, self.widths, strict=True):
             *logits, mean, log_variance = output.split([*widths, self.style, self.style], 1)
@@ -57,8 +64,8 @@ class Reconstruction(nn.Module):
         if self.joint:
             codes, inputs = [self._joined(codes)], [self._joined(inputs)]
         errors = [
-            _error(decoder(code).reshape(target.shape), target)
-            for decoder, code, target in zip(self.decoders, codes, inputs, strict=True)
+            _error(decoder(codes[i]).reshape(inputs[i].shape), inputs[i], picture=self.pictures[i])
+            for i, decoder in enumerate(self.decoders)
         ]
         return torch.stack(errors).mean() + self.beta * torch.stack(divergences).mean()
 
@@ -75,9 +82,9 @@ def _one_hot_sample(logits: Tensor) -> Tensor:
     return functional.gumbel_softmax(logits, hard=True)
 
 
-def _error(decoded: Tensor, target: Tensor) -> Tensor:
+def _error(decoded: Tensor, target: Tensor, *, picture: bool) -> Tensor:
     squared = functional.mse_loss(decoded, target) / target.var(correction=0).clamp(min=1e-12)
-    if not is_image(tuple(target.shape[1:])):
+    if not picture:
         return squared
     in_range = (target.min() >= 0) & (target.max() <= 1)
     return functional.binary_cross_entropy_with_logits(decoded, target).where(in_range, squared)

@@ -13,18 +13,19 @@ from typing import Any, Self
 import flask
 from werkzeug import serving
 
+from longway.data.inputs.decoding import sounds
 from longway.errors import LongwayError
 from longway.teaching.material import Item
 from longway.teaching.page.session import Session
 from longway.teaching.teacher import Teacher
-from longway.training.scoring.gallery import picture_of
 
 _HOST = "127.0.0.1"
-_SIDE = 768
+_SIDE, _RATE = 768, 32_000
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'"
     ),
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -83,15 +84,17 @@ def create_app(teacher: Teacher, token: str, busy: threading.Lock) -> flask.Flas
             return session.state()
 
     @app.get(f"/{token}/input/<int:row>/<int:which>")
-    def image(row: int, which: int) -> flask.Response:
+    def media(row: int, which: int) -> flask.Response:
         if row >= len(material.train) or which >= len(material.inputs):
             flask.abort(404)
-        item = Item(row, list(material.inputs)[which])
-        picture = picture_of(material.train.inputs[item.input], item.row, original=True)
-        if picture is None:
+        shown = material.show(Item(row, list(material.inputs)[which]))
+        if shown.sound is not None:
+            wav = io.BytesIO(sounds.encoded(shown.sound(_RATE), _RATE, "WAV"))
+            return flask.send_file(wav, "audio/wav")  # in ranges, so that one can seek
+        if shown.picture is None:
             flask.abort(404)
-        picture.thumbnail((_SIDE, _SIDE))
-        picture.save(stream := io.BytesIO(), "PNG")
+        shown.picture.thumbnail((_SIDE, _SIDE))
+        shown.picture.save(stream := io.BytesIO(), "PNG")
         return flask.Response(stream.getvalue(), mimetype="image/png")
 
     return app

@@ -17,7 +17,7 @@ from longway.training.scoring.rivals import count_in_words
 from longway.training.scoring.surveys import survey
 
 CHECKED_INPUTS = 40
-_LOOK_ALIKES = 8
+_LOOK_ALIKES, _BRIEF = 8, 200
 _GALLERY_ROWS, _PER_VALUE, _MOST_VALUES = 1000, 12, 100
 
 
@@ -110,12 +110,17 @@ class Session:
         confirming = readings == "1" and not pupil.weighing.untaught
         return state | {"readings": readings, "confirming": confirming}
 
-    def _input(self, item: Item) -> dict[str, Any]:
+    def _input(self, item: Item, *, brief: bool = True) -> dict[str, Any]:
+        """A picture or a sound is fetched from `address`."""
         material = self._material
+        shown = material.show(item, whole=False)
+        name = item.input if shown.text is not None else material.file(item) or item.input
         return {
             "address": f"input/{item.row}/{list(material.inputs).index(item.input)}",
-            "caption": f"row {material.train.lines[item.row]}, {material.file(item) or item.input}",
-            "features": material.features(item),
+            "caption": f"row {material.train.lines[item.row]}, {name}",
+            "medium": "picture" if shown.picture else "sound" if shown.sound else "words",
+            "text": shown.in_words(_BRIEF) if brief else shown.text,
+            "features": None if brief else shown.features,
         }
 
     def _described(self, item: Item, slots: list[int]) -> dict[str, Any]:
@@ -136,7 +141,7 @@ class Session:
                 }
             )
         return {
-            "input": self._input(item),
+            "input": self._input(item, brief=False),
             "look_alikes": [self._input(other) for other in alike],
             "concepts": concepts,
         }

@@ -9,15 +9,17 @@ from torch import nn
 from torch.optim import Optimizer
 
 from longway import continual
+from longway.data.inputs.choosing import Wishes
+from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.nn import predictors
 from longway.nn.encoders.networks import Shape
-from longway.nn.encoders.perception import Encoders, Perception
+from longway.nn.encoders.perception import Encoders, Perception, default_encoded
 from longway.nn.encoders.reconstruction import Reconstruction
 from longway.nn.model import Model, evaluating
 from longway.nn.predictors import Predictor
-from longway.settings import Settings, StreamSettings
+from longway.settings import Settings, StreamSettings, backbone_entries
 from longway.training.fitting.optimizing import OwnOptimizer
 from longway.training.fitting.terms import Plain, Terms
 
@@ -95,6 +97,17 @@ class Components:
         return warnings
 
 
+def wishes_of(knowledge: Knowledge, settings: Settings, encoders: Encoders = None) -> Wishes:
+    """How inputs that have no format yet are to be read."""
+    return Wishes(
+        image_size=settings.image_size,
+        backbones=backbone_entries(settings.backbone),
+        raw=settings.raw or (),
+        built=default_encoded(knowledge, encoders, settings.extractor),
+        spare=isinstance(settings, StreamSettings),
+    )
+
+
 def build_predictor(knowledge: Knowledge, settings: Settings, components: Components) -> Predictor:
     if (own := components.predictor) is not None:
         predictor = own if isinstance(own, nn.Module) else own(knowledge)
@@ -117,8 +130,12 @@ def build_predictor(knowledge: Knowledge, settings: Settings, components: Compon
 
 
 def build_model(
-    knowledge: Knowledge, settings: Settings, shapes: Mapping[str, Shape], components: Components
+    knowledge: Knowledge,
+    settings: Settings,
+    formats: Mapping[str, InputFormat],
+    components: Components,
 ) -> Model:
+    shapes = {name: own.shape for name, own in formats.items()}
     perception = Perception(
         knowledge,
         components.encoders,
@@ -126,6 +143,7 @@ def build_model(
         extractor=settings.extractor,
         style=_STYLE_DIMENSIONS if settings.reconstruction else 0,
         augmented=settings.augment,
+        modalities=formats,
     )
     model = Model(perception, build_predictor(knowledge, settings, components))
     materialise(model.to(settings.device), shapes)

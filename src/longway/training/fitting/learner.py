@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch import Tensor, nn
 
+from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.nn import Model, Reconstruction
-from longway.nn.encoders.networks import Shape
 from longway.nn.model import frozen_parts
 from longway.settings import Settings, StreamSettings
 from longway.training.fitting import components as building
@@ -31,13 +31,13 @@ class Learner:
     def __init__(
         self,
         knowledge: Knowledge,
-        shapes: Mapping[str, Shape],
+        formats: Mapping[str, InputFormat],
         settings: Settings,
         components: Components,
         initial: State | None = None,
     ) -> None:
         self.settings, self.components = settings, components
-        self._shapes, self._initial = shapes, initial
+        self._formats, self._initial = formats, initial
         self._stage = _BUILD_STREAM if isinstance(settings, StreamSettings) else _BUILD
         self.strategy = building.build_strategy(settings, components)
         self.optimizers = Optimizers(components.optimizer, settings.learning_rate)
@@ -56,7 +56,7 @@ class Learner:
     def _build(self, knowledge: Knowledge, number: int) -> tuple[Model, Reconstruction | None]:
         settings, components = self.settings, self.components
         with seeded(settings, self._stage, number):
-            model = building.build_model(knowledge, settings, self._shapes, components)
+            model = building.build_model(knowledge, settings, self._formats, components)
             return model, building.build_reconstruction(model.perception, settings, components)
 
     def model_for(self, knowledge: Knowledge) -> Model:

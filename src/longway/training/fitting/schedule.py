@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from longway.data.examples import Examples
-from longway.data.inputs.stores import Indices
+from longway.data.inputs.sources import Indices
 from longway.errors import LongwayError
 from longway.settings import Settings
 

@@ -23,7 +23,7 @@ from longway.tables.rows import named
 from longway.tables.writer import write_table
 from longway.training.fitting.states import State
 from longway.training.runs.answers import Answers, Ledger
-from longway.training.runs.record import FORMAT_VERSION, Record
+from longway.training.runs.record import FORMAT_VERSION, READABLE_FORMATS, Record
 from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 
 Content = TypeVar("Content", bound=BaseModel)
@@ -135,10 +135,10 @@ def write_json(path: Path, content: BaseModel) -> None:
 def read_json(path: Path, kind: type[Content]) -> Content:
     try:
         content = json.loads(files.read_text(path, megabytes=256))
-        if isinstance(content, dict) and content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+        if isinstance(content, dict) and content.get("format", 1) not in READABLE_FORMATS:
             raise DataError(
                 f"{path} has format {content['format']!r}, and this release reads format "
-                f"{FORMAT_VERSION}. Upgrade longway."
+                f"{FORMAT_VERSION} and earlier ones. Upgrade longway."
             )
         return kind.model_validate(content)
     except ValidationError as invalid:

@@ -58,6 +58,10 @@ def rescore(record: Record, model: Model, state: State, tasks: Mapping[str, Exam
         if tables != model.knowledge.tables:
             knowledge = Knowledge.from_tables(tables, f"the rules of task {name}")
             own = Model(model.perception, DeepProbLog(knowledge).to(device))
-        rows = held_out(tasks[name]) if name in tasks else unpacked(state, index, own.knowledge)
+        rows = (
+            held_out(tasks[name])
+            if name in tasks
+            else unpacked(state, index, own.knowledge, record.inputs)
+        )
         scores = account.scores[-1]
         account.scores[-1] = scores | {name: scores.get(name, {}) | task_scores(own, rows)}

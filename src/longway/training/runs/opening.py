@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from longway import files
-from longway.data.inputs.files import InputFormat
+from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import aligned
@@ -12,7 +12,7 @@ from longway.training.fitting import schedule
 from longway.training.fitting.components import Components, build_model
 from longway.training.fitting.states import State, load_weights, part_of
 from longway.training.runs import folder as stored
-from longway.training.runs.record import Record, settings_of
+from longway.training.runs.record import FORMAT_VERSION, Record, settings_of
 from longway.training.scoring.evaluation import Evaluation
 from longway.training.scoring.verdicts import LEARNT_ONE, Method, upgraded
 
@@ -29,12 +29,11 @@ def stored_model(folder: stored.RunFolder, record: Record, own: Components, devi
         raise DataError(f"{folder.path} was trained with your own predictor, {never} {advice}")
     schedule.check_device(device)
     settings = settings_of(record).model_copy(update={"device": device})
-    shapes = {name: entry.shape for name, entry in record.inputs.items()}
     for item in knowledge.declared.inputs:
-        if item.name not in shapes:
+        if item.name not in record.inputs:
             raise DataError(f"{folder.record} is damaged: it lacks the input {item.name!r}.")
     with schedule.seeded(settings):
-        model = build_model(knowledge, settings, shapes, own)
+        model = build_model(knowledge, settings, record.inputs, own)
     load_weights(model, stored.read_tensors(folder.weights)[0], folder.weights)
     return model.eval()
 
@@ -62,3 +61,12 @@ def stored_perception(
     record = folder.read_record()
     aligned(Knowledge.load(folder.task), knowledge)
     return dict(record.inputs), part_of(stored.read_tensors(folder.weights)[0], "perception")
+
+
+def formats_to_resume(path: files.StrPath) -> dict[str, InputFormat]:
+    """A run that was begun in an earlier format goes on reading its inputs as it began to."""
+    folder = stored.RunFolder(path)
+    if not folder.record.exists():
+        return {}
+    record = folder.read_record(finished=False)
+    return dict(record.inputs) if record.format < FORMAT_VERSION else {}

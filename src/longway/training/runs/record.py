@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_serializer, model_validator
 
 from longway.data.examples import Examples
-from longway.data.inputs.files import InputFormat
+from longway.data.inputs.modalities import StoredFormat
 from longway.settings import Settings, StreamSettings
 from longway.training.fitting.components import Components
 from longway.training.fitting.guidance.trials import Trial
 from longway.training.scoring.streams import StreamRecord
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
 
 
 def _versions() -> dict[str, str]:
@@ -27,10 +28,11 @@ class Record(BaseModel):
     """Everything about a run but its task, weights and evaluation."""
 
     format: int = FORMAT_VERSION
+    """The one in which it was read. It is always written in the latest."""
     finished: bool = False
     versions: dict[str, str] = Field(default_factory=_versions)
     settings: dict[str, Any]
-    inputs: dict[str, InputFormat] = Field(min_length=1)
+    inputs: dict[str, StoredFormat] = Field(min_length=1)
     encoder: str | None = None
     """A description of the user's own networks, if the run has any. It is never imported."""
     own: dict[str, str] = {}
@@ -44,6 +46,10 @@ class Record(BaseModel):
     metrics: dict[str, dict[str, float]] = {}
     warnings: list[str] = []
     stream: StreamRecord | None = None
+
+    @field_serializer("format")
+    def _latest(self, _: int) -> int:
+        return FORMAT_VERSION
 
     @model_validator(mode="after")
     def _hangs_together(self) -> Self:
@@ -62,17 +68,13 @@ def settings_of(record: Record) -> Settings:
 
 
 def new_record(examples: Examples, settings: Settings, components: Components) -> Record:
-    formats = {
-        name: examples.formats.get(name) or InputFormat(kind="tensor", shape=shape)
-        for name, shape in examples.shapes.items()
-    }
     encoder = None
     if (encoders := components.encoders) is not None:
         named = encoders if hasattr(encoders, "__qualname__") else type(encoders)
         encoder = f"{named.__module__}:{named.__qualname__}"
     return Record(
         settings=settings.model_dump(mode="json"),
-        inputs=formats,
+        inputs=examples.modalities,  # type: ignore[arg-type]
         encoder=encoder,
         own=describe(components),
         data=examples.source,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 
 from longway import files
 from longway.data.examples import SPLITS, Examples
+from longway.data.inputs.choosing import Wishes
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.errors import DataError, LimitError
+from longway.errors import LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import with_inputs_of
 from longway.knowledge.diagram import Rows
@@ -25,6 +27,7 @@ from longway.nn import DeepProbLog, Model, Reconstruction
 from longway.nn.encoders.perception import Encoders
 from longway.nn.reasoning.codec import companion
 from longway.progress import Progress, silent
+from longway.settings import Backbones, backbone_entries
 from longway.shortcuts import Support, pose
 from longway.tables.opening import TableLike
 from longway.tables.reader import Table
@@ -81,7 +84,7 @@ class Run(Readable):
         self.knowledge = model.knowledge
         self.settings = settings_of(record)
         self.reconstruction: Reconstruction | None = None
-        self.backbone: str | None = None
+        self.backbone: Backbones = None
         self.progress: Progress = silent
         self._support, self._evaluation = support, evaluation
         self._seen, self._stream_state = seen, stream_state
@@ -199,7 +202,8 @@ class Run(Readable):
     def reader(self) -> InputReader:
         """Reads inputs as the run's own were read."""
         device = str(self.model.perception.order.device)
-        return InputReader(dict(self.record.inputs), None, self.backbone, device, self.progress)
+        wishes = Wishes(backbones=backbone_entries(self.backbone))
+        return InputReader(dict(self.record.inputs), wishes, device, self.progress)
 
     def _knowledge_of(self, task: Task | None) -> Knowledge:
         if task is None or task is self.knowledge:
@@ -215,13 +219,14 @@ class Run(Readable):
     def read(self, data: Data, *, task: Task | None = None, labelled: bool = True) -> Examples:
         """`data` as the run's own was read, to use more than once. `predict` needs no labels."""
         knowledge = self._knowledge_of(task)
-        examples = read_examples(knowledge, data, labelled=labelled, reader=self.reader())
-        for name, shape in examples.shapes.items():
-            if shape != self.record.inputs[name].shape:
-                raise DataError(
-                    f"{examples.source}: the input {name!r} has the shape {shape}, but the run was "
-                    f"trained on {self.record.inputs[name].shape}."
-                )
+        return read_examples(knowledge, data, labelled=labelled, reader=self.reader())
+
+    def _read_and_warn(self, data: Data, task: Task | None, *, labelled: bool) -> Examples:
+        """Warnings are logged, unless the caller has them already."""
+        examples = self.read(data, task=task, labelled=labelled)
+        for warning in examples.warnings:
+            if not (isinstance(data, Examples) and warning in data.warnings):
+                logging.getLogger("longway").warning(warning)
         return examples
 
     def predict(
@@ -233,6 +238,7 @@ class Run(Readable):
         be too high.
 
         Args:
+            data: a table's path, a data frame or a data set; or the file of the task's only input.
             task: other rules on the same concepts, to apply in place of the run's own.
             probabilities: add a column `NAME=VALUE` for each value.
         """
@@ -243,7 +249,7 @@ class Run(Readable):
             raise LimitError(
                 f"the probabilities would take {n:,} columns. The limit is {_COLUMNS:,}."
             )
-        examples = self.read(data, task=knowledge, labelled=False)
+        examples = self._read_and_warn(data, knowledge, labelled=False)
         found = predict(model, examples, doubt=self.doubt, of_labels=probabilities)
         columns: dict[str, list[Any]] = {}
         for slot in slots:
@@ -259,7 +265,7 @@ class Run(Readable):
     def score(self, data: Data, *, task: Task | None = None) -> dict[str, float]:
         """Metrics over all rows of `data`, whatever their split."""
         model = self._under(task)
-        examples = self.read(data, task=model.knowledge)
+        examples = self._read_and_warn(data, model.knowledge, labelled=True)
         return scores(examples, predict(model, examples, doubt=self.doubt))
 
     def evaluate(self, data: Data) -> Evaluation:
@@ -267,7 +273,7 @@ class Run(Readable):
 
         If the data has no splits, rows that the run was not trained on count as test rows.
         """
-        examples = self.read(data)
+        examples = self._read_and_warn(data, None, labelled=True)
         if not examples.splits.any():
             unseen = ~trained_on(examples, self.record, self._seen)
             splits = np.where(unseen, SPLITS.index("test"), SPLITS.index("train"))

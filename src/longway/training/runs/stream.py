@@ -9,6 +9,7 @@ from torch import Tensor
 
 from longway.continual import Offline
 from longway.data.examples import Examples
+from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.training.fitting.learner import Learner
@@ -135,9 +136,10 @@ class Stream:
             state |= packed(self._held_out[name].spread(_KEPT_ROWS), index)
         return state
 
-    def restore(self, folder: stored.RunFolder) -> None:
-        """Go on from the tasks that the folder's stream has learnt."""
-        state, self.record = folder.read_state()
+    def restore(self, folder: stored.RunFolder, formats: Mapping[str, InputFormat]) -> None:
+        """Go on from the folder's tasks. `formats` are its own, with any new categories."""
+        state, record = folder.read_state()
+        self.record = record.model_copy(update={"inputs": dict(formats)})
         if self.offline and self.account.tasks:
             raise DataError(
                 f"{folder.path} holds an offline run, which takes no more: choose another folder, "
@@ -147,7 +149,9 @@ class Stream:
         with stored.interpreting(folder.state):
             self.learner.load_state_dict(state, rules, folder.state)
             kept = {
-                name: unpacked(state, index, self.learner.model_for(rules[index]).knowledge)
+                name: unpacked(
+                    state, index, self.learner.model_for(rules[index]).knowledge, formats
+                )
                 for index, name in enumerate(self.account.tasks)
             }
         self._held_out = kept | self._held_out

@@ -21,7 +21,7 @@ from longway.nn.encoders.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.tables.opening import TableLike
-from longway.training.fitting.components import Components, OwnPredictor
+from longway.training.fitting.components import Components, OwnPredictor, wishes_of
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import OwnOptimizer
 from longway.training.fitting.preparing import prepare
@@ -33,7 +33,7 @@ from longway.training.runs.answers import Answers, doubt_of
 from longway.training.runs.fingerprint import Fingerprint
 from longway.training.runs.folder import RunFolder
 from longway.training.runs.learning import learn
-from longway.training.runs.opening import stored_perception
+from longway.training.runs.opening import formats_to_resume, stored_perception
 from longway.training.runs.record import new_record
 from longway.training.runs.run import Run
 from longway.training.runs.writing import Start, check_free, writing
@@ -66,11 +66,11 @@ def train(
     Only the training rows' concepts are annotations. Those of other splits are for scoring alone.
 
     Args:
-        data: the path of a data table, or a data set whose items are dicts.
+        data: the path of a data table, a data frame, or a data set whose items are dicts.
         settings: `method` and all that follow it, in one object. A keyword overrides it.
         support: the combinations that occur. It sharpens the guidance and the run's audit.
         encoders: a network, which is trained in place, or a factory `(shape, outputs)`, or a dict
-            of those by encoder name. By default, a small CNN or an MLP.
+            of those by encoder name. By default, a small network that suits the inputs.
         predictor: a `longway.nn.Predictor`, or a function from the knowledge to one.
         strategy: a `longway.continual.Strategy`, whose terms replace the label and concept losses.
         optimizer: a torch optimiser, or a function from the parameters to one. The learning rate
@@ -99,7 +99,7 @@ def train(
         check_free(out, overwrite=overwrite)
     task.require_models()
 
-    reader = InputReader({}, chosen.image_size, chosen.backbone, chosen.device, progress)
+    reader = InputReader({}, wishes_of(task, chosen, encoders), chosen.device, progress)
     initial = None
     if isinstance(init, Run):
         aligned(init.knowledge, task)
@@ -109,10 +109,13 @@ def train(
         reader.formats, initial = stored_perception(init, task)
     elif init is not None:
         raise LongwayError("init must be a Run or a run folder. Pass a network as encoders.")
+    if out is not None and not overwrite:
+        reader.formats |= formats_to_resume(out)
     lesson = prepare(read_examples(task, data, reader=reader), chosen, support)
+    reader.require_wishes_met()
     examples = lesson.examples
 
-    learner = Learner(task, examples.shapes, chosen, components, initial)
+    learner = Learner(task, examples.modalities, chosen, components, initial)
     if out is None or overwrite or not RunFolder(out).record.exists():
         learner.require_noise_model()
     weights = None if initial is None else learner.perception.state_dict()

@@ -15,7 +15,7 @@ from longway.nn.encoders.perception import Encoders, require_inputs
 from longway.progress import Progress, silent
 from longway.settings import Settings, StrategyName, StreamSettings
 from longway.tables.opening import TableLike, open_table
-from longway.training.fitting.components import Components, OwnPredictor
+from longway.training.fitting.components import Components, OwnPredictor, wishes_of
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import OwnOptimizer
 from longway.training.fitting.preparing import Lesson
@@ -84,18 +84,22 @@ def train_stream(
             check_free(out, overwrite=overwrite)
         chosen = _checked((earlier.settings if earlier else {}) | asked, components)
 
-        formats = dict(earlier.inputs) if earlier else {}
-        backbone = asked.get("backbone")  # one that only the folder names is never downloaded
-        reader = InputReader(formats, chosen.image_size, backbone, chosen.device, progress)
+        wishes = wishes_of(base, chosen, encoders)
+        if "backbone" not in asked:  # one that only the folder names is never downloaded
+            wishes.backbones = ()
+        reader = InputReader(
+            dict(earlier.inputs) if earlier else {}, wishes, chosen.device, progress
+        )
         tasks = read_stream(base, data, rules, reader)
+        reader.require_wishes_met()
         table = None if support is None else open_table(base, support, "the support")
         first = next(iter(tasks.values()))
-        learner = Learner(base, first.shapes, chosen, components)
+        learner = Learner(base, first.modalities, chosen, components)
         record = new_record(first, chosen, components)
         answers = Answers() if out is None else RunFolder(out).read_answers()
         stream = Stream(learner, record, tasks, answers)
         if folder is not None:
-            stream.restore(folder)
+            stream.restore(folder, first.modalities)
         else:
             learner.require_noise_model()
         lessons = new_lessons(tasks, table, stream.account, chosen, stream.offline)
@@ -162,5 +166,5 @@ def _resume_replacement(stream: Stream, folder: RunFolder, lessons: int) -> int:
     account = folder.read_state()[1].stream
     if account is None or len(account.tasks) >= lessons:  # it stopped at the very end
         return 0
-    stream.restore(folder)
+    stream.restore(folder, stream.record.inputs)
     return len(account.tasks)

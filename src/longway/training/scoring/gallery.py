@@ -1,29 +1,31 @@
 """Inputs by the value predicted for them. A shortcut shows here with no annotation at all."""
 
 import base64
-import contextlib
 import io
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from pydantic import BaseModel, Field
 
 from longway.data.examples import Examples
-from longway.data.inputs import images
-from longway.data.inputs.stores import Column
-from longway.errors import DataError
+from longway.data.inputs.decoding import sounds
 from longway.knowledge.variables import show
-from longway.nn.encoders.networks import is_image
 from longway.training.scoring.predictions import Predictions, kinds
 
-_PER_VALUE, _MOST_VALUES, _SIDE = 16, 100, 64
+_PER_VALUE, _WORDY_PER_VALUE, _MOST_VALUES = 16, 6, 100
+_SIDE, _CHARACTERS, _SECONDS, _RATE = 64, 600, 8, 22_050
+_BASE_64 = r"^[A-Za-z0-9+/=]*$"
 
 
 class Exhibit(BaseModel):
+    """An input as a picture, as the start of a sound, or in words."""
+
     caption: str
-    png: str = Field(default="", pattern=r"^[A-Za-z0-9+/=]*$")
-    """In base 64. Empty for an input that is no image."""
+    png: str = Field(default="", pattern=_BASE_64)
+    mp3: str = Field(default="", pattern=_BASE_64)
+    text: str = ""
 
 
 class Shelf(BaseModel):
@@ -43,10 +45,10 @@ def gallery(examples: Examples, predictions: Predictions) -> list[Shelf]:
             knowledge.slots[slots[0]].domain.values[: _MOST_VALUES - len(shelves)]
         ):
             cells = random.permutation(np.argwhere(predictions.positions[:, slots] == position))
-            exhibits = [
+            exhibits = _cut(
                 _exhibit(examples, row, shown_by[slots[i]], predictions.confidence[row, slots[i]])
                 for row, i in cells[:_PER_VALUE].tolist()
-            ]
+            )
             shelves.append(
                 Shelf(concept=concept, value=show(value), inputs=len(cells), exhibits=exhibits)
             )
@@ -57,24 +59,18 @@ def _exhibit(examples: Examples, row: int, name: str, confidence: float) -> Exhi
     column = examples.inputs[name]
     path = column.paths[column.items[row]] if column.paths else ""
     caption = f"row {examples.lines[row]}, {Path(path).name or name}: {confidence:.0%}"
-    if (picture := picture_of(column, row)) is None:
-        return Exhibit(caption=caption)
-    picture.thumbnail((_SIDE, _SIDE))
-    picture.save(stream := io.BytesIO(), "PNG")
-    return Exhibit(caption=caption, png=base64.b64encode(stream.getvalue()).decode())
+    shown = examples.show(name, row)
+    if shown.picture is not None:
+        shown.picture.thumbnail((_SIDE, _SIDE))
+        shown.picture.save(stream := io.BytesIO(), "PNG")
+        return Exhibit(caption=caption, png=base64.b64encode(stream.getvalue()).decode())
+    if shown.sound is not None:
+        mp3 = sounds.encoded(shown.sound(_RATE)[: _SECONDS * _RATE], _RATE, "MP3")
+        return Exhibit(caption=caption, mp3=base64.b64encode(mp3).decode())
+    return Exhibit(caption=caption, text=shown.in_words(_CHARACTERS))
 
 
-def picture_of(column: Column, row: int, *, original: bool = False) -> Image.Image | None:
-    """An input as the network gets it, or with `original` as its file has it. None if no image."""
-    tensor = column.take(np.array([row]))[0]
-    pixels = is_image(tuple(tensor.shape))
-    if column.paths and (original or not pixels):  # features may come from an image, too
-        with contextlib.suppress(DataError):
-            return images.open_image(column.paths[column.items[row]])
-    if not pixels:
-        return None
-    tensor = tensor[: 3 if len(tensor) >= 3 else 1].permute(1, 2, 0).squeeze(2)
-    if tensor.dtype.itemsize > 1:
-        tensor = tensor.float() - tensor.min()
-        tensor = tensor / tensor.max().clamp(min=1e-12) * 255
-    return Image.fromarray(tensor.byte().numpy())
+def _cut(exhibits: Iterator[Exhibit]) -> list[Exhibit]:
+    """Pictures are taken in at a glance. Of anything else a shelf has fewer."""
+    first = list(itertools.islice(exhibits, _WORDY_PER_VALUE))
+    return first + list(exhibits) if all(exhibit.png for exhibit in first) else first

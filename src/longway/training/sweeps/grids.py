@@ -15,6 +15,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.task import Task, as_knowledge
 from longway.progress import Progress, silent
 from longway.settings import Settings
+from longway.training.fitting.components import wishes_of
 from longway.training.fitting.preparing import prepare
 from longway.training.options import Options, asked_for, spelt_out
 from longway.training.runs.train import train
@@ -75,7 +76,7 @@ def sweep(
         "fingerprint": examples.fingerprint(),
     }
     work = [
-        common | {"settings": chosen.model_dump(mode="json") | {"seed": seed}}
+        common | {"settings": chosen.model_dump(mode="json", exclude={"raw"}) | {"seed": seed}}
         for chosen in checked
         for seed in range(seeds)
     ]
@@ -87,7 +88,7 @@ def sweep(
 
 
 def _examples(knowledge: Knowledge, data: files.StrPath, settings: Settings) -> Examples:
-    reader = InputReader({}, settings.image_size, settings.backbone, settings.device)
+    reader = InputReader({}, wishes_of(knowledge, settings), settings.device)
     return read_examples(knowledge, data, reader=reader)
 
 

@@ -77,12 +77,18 @@ function undo() {
 }
 
 function small(input) {
-  if (input.features) return element("span", {}, input.caption);
-  return element("img", { src: input.address, alt: input.caption, title: input.caption });
+  if (input.medium === "words") {
+    return element("span", { title: input.caption }, input.text || input.caption);
+  }
+  const media = { src: input.address, title: input.caption };
+  if (input.medium === "picture") return element("img", { ...media, alt: input.caption });
+  return element("audio", { ...media, controls: true, preload: "none", ariaLabel: input.caption });
 }
 
 function large(input) {
-  if (!input.features) return small(input);
+  if (input.medium === "picture") return small(input);
+  if (input.medium === "sound") return Object.assign(small(input), { autoplay: true });
+  if (!input.features) return element("blockquote", { dir: "auto" }, input.text ?? "");
   const row = (cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
   return element("div", { className: "features" }, element("table", {}, ...input.features.map(row)));
 }
@@ -118,7 +124,8 @@ function renderChoices() {
 }
 
 function renderQuestion({ input, look_alikes }) {
-  $("#shown").replaceChildren(large(input), element("figcaption", {}, input.caption));
+  const hint = input.medium === "sound" ? [". Play again: ", element("kbd", {}, "Space")] : [];
+  $("#shown").replaceChildren(large(input), element("figcaption", {}, input.caption, ...hint));
   $("#alike").hidden = !look_alikes.length;
   $("#alike .inputs").replaceChildren(...look_alikes.map(small));
   renderChoices();
@@ -159,6 +166,12 @@ document.addEventListener("keydown", (event) => {
   if (!state || busy || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "Backspace") return undo();
   if (!state.question) return;
+  const sound = $("#shown audio");
+  if (event.key === " " && sound && event.target === document.body) {
+    event.preventDefault();
+    sound.currentTime = 0;
+    return sound.play();
+  }
   const index = currentConcept();
   const position = keysOf(state.question.concepts[index].values).indexOf(event.key.toLowerCase());
   if (event.key === "?" || position >= 0) {

@@ -1,17 +1,16 @@
 """The annotated inputs of one encoder, and the unannotated inputs that look most like them."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from longway.data.examples import Examples
-from longway.data.inputs.stores import Chained, Indices
+from longway.data.inputs.sources import Indices
+from longway.data.inputs.stores import Chained
 from longway.knowledge.diagram import UNKNOWN
-from longway.nn.encoders.networks import is_image
 from longway.nn.encoders.perception import Perception
 
 _POOL = 4000
@@ -39,6 +38,7 @@ class Anchors:
         """For each annotated input, how many have the same annotation."""
         scarce = np.flatnonzero(self._sizes < _SCARCE)
         self._scarce = scarce if len(scarce) <= _MOST_SCARCE else scarce[:0]
+        self._modality_of = partial(perception.modality, index)
         self._neighbours = self._nearest(len(values), max(map(len, encoder.domains)))
 
     def inputs(self, items: Indices) -> Tensor:
@@ -48,14 +48,15 @@ class Anchors:
     def _nearest(self, total: int, classes: int) -> Indices:
         """For each scarce annotation, the most similar distinct inputs, nearest first."""
         none = np.zeros((len(self._scarce), 0), np.int64)
-        if not len(self._scarce) or not self.inputs(self.items[:1]).is_floating_point():
+        if not len(self._scarce):
+            return none
+        modality = self._modality_of(first := self.inputs(self.items[:1]))
+        if not modality.comparable(first):
             return none
         pool = np.random.default_rng(0).permutation(total)[:_POOL]
         items = np.concatenate([self.items[self._scarce], pool])
         chunks = np.array_split(items, 1 + len(items) // 128)
-        points = torch.cat([_summary(self.inputs(chunk)) for chunk in chunks])
-        if not is_image(tuple(self.inputs(items[:1]).shape[1:])):
-            points = (points - points.mean(0)) / points.std(0).clamp(min=1e-12)
+        points = modality.spaced(torch.cat([modality.summary(self.inputs(c)) for c in chunks]))
         distinct = np.unique(points.numpy(), axis=0, return_index=True)[1]
         distinct = distinct[distinct >= len(self._scarce)]
         wanted = min(_TAUGHT + _HELD_OUT, len(distinct) // (3 * classes))  # well within one class
@@ -94,15 +95,3 @@ class Anchors:
         """The neighbours that are never taught, and the targets that they should mostly share."""
         untaught = self._neighbours[:, self._neighbours.shape[1] // 3 :]
         return untaught.ravel(), self.targets[self._scarce].repeat(untaught.shape[1], axis=0)
-
-
-def _summary(inputs: Tensor) -> Tensor:
-    """A vector whose distances mean something: for an image, its blurred and normalised pixels."""
-    if not is_image(tuple(inputs.shape[1:])):
-        flat = inputs.flatten(1).float()
-        return flat[:, :: 1 + flat.shape[1] // 4096]
-    blurred = functional.avg_pool2d(inputs.float(), 3, 1)
-    size: Sequence[int] = [min(side, 13) for side in blurred.shape[2:]]
-    return functional.normalize(
-        functional.interpolate(blurred, tuple(size), mode="area").flatten(1)
-    )

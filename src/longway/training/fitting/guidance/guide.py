@@ -9,7 +9,8 @@ from torch.utils.data import Dataset, IterableDataset
 
 from longway.continual import Strategy
 from longway.data.examples import Examples
-from longway.data.loading import Data, as_batch, read_examples
+from longway.data.items import as_batch
+from longway.data.loading import Data, read_examples
 from longway.errors import DataError
 from longway.knowledge.diagram import UNKNOWN
 from longway.nn import LossPart, Model

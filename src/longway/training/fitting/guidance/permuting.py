@@ -50,8 +50,8 @@ def _head(perception: Perception, index: int, inputs: Tensor) -> nn.Linear | Non
         if type(layer) is nn.Linear and layer.weight.requires_grad
     ]
     try:
-        with evaluating(network), torch.no_grad():
-            outputs = network(inputs.to(perception.order.device))
+        with evaluating(perception), torch.no_grad():
+            outputs = network(perception.feed(index, inputs.to(perception.order.device)))
     finally:
         for hook in hooks:
             hook.remove()

@@ -4,13 +4,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-
-from longway.nn.encoders.networks import is_image
 
 _MEMORY = 0.9
 _RIDGE = 1e-4
-_SIDE, _MOST_FEATURES = 16, 1024
 
 
 class Prototypes:
@@ -67,23 +63,3 @@ def _shared_out(prototypes: Sequence[Tensor]) -> list[Tensor]:
     claims = variances / variances.sum(1, keepdim=True)
     shares = (claims / claims.amax(0)) ** 4
     return [own * share for own, share in zip(centred, shares, strict=True)]
-
-
-def appearance(inputs: Tensor) -> Tensor:
-    """A short vector for each input of a batch, near to those of the inputs that look like it.
-
-    An image is divided by its median colour, which takes out the light and the paper. What is left
-    gives a coarse map of where the ink is, and the ink's hue. Features are standardised.
-    """
-    inputs = inputs.float()
-    if not is_image(tuple(inputs.shape[1:])):
-        flat = inputs.flatten(1)
-        flat = flat[:, :: 1 + flat.shape[1] // _MOST_FEATURES]
-        return (flat - flat.mean(0)) / flat.std(0).clamp(min=1e-12)
-    stride = max(1, round((inputs.shape[2] * inputs.shape[3]) ** 0.5 / _SIDE))
-    pixels = functional.avg_pool2d(inputs, min(stride, *inputs.shape[2:])).flatten(2)
-    pixels = pixels - pixels.amin((1, 2), keepdim=True).clamp(max=0) + 0.1
-    contrast = pixels / pixels.median(2, keepdim=True).values - 1
-    ink = contrast.norm(dim=1)
-    hue = ((contrast - contrast.mean(1, keepdim=True)) * ink[:, None] ** 2).sum(2)
-    return torch.cat([functional.normalize(ink), 0.5 * functional.normalize(hue, eps=1e-3)], 1)

@@ -18,7 +18,6 @@ from longway.knowledge.diagram import Rows
 from longway.nn import Perception
 from longway.nn.encoders.perception import per_input
 from longway.shortcuts import named_to_fit
-from longway.training.fitting.guidance.prototypes import appearance
 from longway.training.scoring.surveys import survey
 
 Vectors = NDArray[np.float64]
@@ -67,11 +66,11 @@ def _looks(perception: Perception, rows: Examples, index: int) -> Vectors | None
     parts = []
     for batch in rows.batches():
         inputs = perception.gather(batch)[index]
-        if not inputs.is_floating_point():
+        modality = perception.modality(index, inputs)
+        if not modality.comparable(inputs):
             return None
-        parts.append(
-            torch.stack(tuple(per_input(perception.encoders[index], appearance(inputs))), 1)
-        )
+        by_input = per_input(perception.encoders[index], modality.appearance(inputs))
+        parts.append(torch.stack(tuple(by_input), 1))
     looks: Vectors = torch.cat(parts).flatten(0, 1).double().numpy()
     return looks / max(1e-12, float(looks.var(axis=0).sum()) ** 0.5)
 

@@ -26,7 +26,7 @@ from longway.shortcuts import taught_outputs
 from longway.training.fitting.guidance import examining
 from longway.training.fitting.guidance.expectations import Expectations
 from longway.training.fitting.guidance.permuting import permute_values
-from longway.training.fitting.guidance.prototypes import Prototypes, appearance
+from longway.training.fitting.guidance.prototypes import Prototypes
 from longway.training.fitting.guidance.regrouping import regrouped
 from longway.training.fitting.guidance.trials import Trial
 from longway.training.scoring.surveys import survey
@@ -156,8 +156,9 @@ class Separation(LossPart):
         for index, groups in chances.items():
             found["spread"].append(self._spread(index, [group.mean(0) for group in groups]))
             targets = {"company": self._company(step, index, chances)}
-            if step.inputs[index].is_floating_point():
-                targets["looks"] = appearance(step.inputs[index])
+            inputs = step.inputs[index]
+            if (modality := step.model.perception.modality(index, inputs)).comparable(inputs):
+                targets["looks"] = modality.appearance(inputs)
             for name, target in targets.items():
                 if target is not None:
                     prototypes = self._prototypes.setdefault((name, index), Prototypes())

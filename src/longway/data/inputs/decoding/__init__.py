@@ -1,0 +1,1 @@
+"""From files, arrays and cells to numbers. Nothing here knows a task."""
