@@ -171,5 +171,6 @@ def _from_hub(name: str, revision: str | None, *, download: bool) -> Checkpoint:
 
 
 def cause_of(error: Exception) -> str:
-    """The first line of a library's error, to be quoted in a sentence."""
-    return str(error).strip().partition("\n")[0][:300].rstrip(". ") or type(error).__name__
+    """The first sentence of a library's error, to be quoted in one of ours."""
+    sentence = str(error).strip().partition("\n")[0].partition(". ")[0]
+    return sentence[:300].rstrip(".: ") or type(error).__name__
