@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.spatial import distance
 
-from longway.data.inputs.stores import Indices
+from longway.data.inputs.sources import Indices
 from longway.nn import Perception
 from longway.nn.model import evaluating
 from longway.teaching.pool import Pool
