@@ -24,6 +24,8 @@ _GZIP = b"\x1f\x8b"
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # Windows-1251 has to be earned by a word: given the choice, chardet reads a lone "café" as "cafй".
 _CYRILLIC_WORD = re.compile(rb"[\xc0-\xff]{3}(?<![A-Za-z]...)(?![A-Za-z])")
+# One Ctrl-Z or colour code is enough for chardet to call a short file binary.
+_CONTROLS_AS_SPACES = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
 
 
 def read_text(path: StrPath, *, megabytes: int) -> str:
@@ -62,9 +64,8 @@ def read_bytes(path: StrPath, *, megabytes: int) -> bytes:
 def decode(content: bytes, name: str) -> str:
     """UTF-8, UTF-16, UTF-32, Windows-1252 or Windows-1251 as text, with `\\n` line ends."""
     encodings = (*_ENCODINGS, "cp1251") if _CYRILLIC_WORD.search(content) else _ENCODINGS
-    found = chardet.detect(
-        content.rstrip(b"\x1a"), max_bytes=len(content) + 1, include_encodings=encodings
-    )
+    sample = content.translate(_CONTROLS_AS_SPACES)
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=encodings)
     with suppress(UnicodeDecodeError):
         if found["encoding"] and "\0" not in (text := content.decode(found["encoding"])):
             return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

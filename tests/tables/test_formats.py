@@ -183,6 +183,11 @@ def test_json_lines_keep_their_digits_and_line_numbers(write):
     assert table.column("t") == ["", "a\u2028b"]
 
 
+def test_an_array_of_objects_is_read_too(write):
+    records = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+    assert read(write("t.json", json.dumps(records, indent=2))) == POSITIONS
+
+
 @pytest.mark.parametrize(
     "line", ['{"n": 1', "[1, 2]", '{"n": 1, "n": 2}', "[" * 100_000, "9" * 5000], ids=range(5)
 )

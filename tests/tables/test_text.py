@@ -14,7 +14,20 @@ from longway.tables.reader import read_table
 from longway.tables.rows import read_splits, read_values
 from longway.tables.table import Table
 
-WESTERN = ["café", "château", "groß", "año", "è", "ää", "þýðing", "20°", "€5", "“a”", "a\xa0b"]
+WESTERN = [
+    "café",
+    "château",
+    "groß",
+    "año",
+    "è",
+    "ää",
+    "þýðing",
+    "20°",
+    "€5",
+    "“a”",
+    "a\xa0b",
+    "\x1b[0m",
+]
 SENTENCES = [
     'She said "no", twice; really',
     "two\nlines\n\nand more",
@@ -121,6 +134,11 @@ def test_cells_that_are_no_numbers_are_told_from_blanks():
         1,
         *[None] * 3,
     ]
+
+
+def test_numbers_as_accountants_and_japanese_keyboards_write_them():
+    matrix, causes = numbers(["(3.25)", "3.25-", "\uff0d\uff13\uff0e\uff12\uff15", "2²", "(-1)"])
+    assert (matrix[:3, 0].tolist(), sorted(causes)) == ([-3.25] * 3, [(3, 0), (4, 0)])
 
 
 def test_words_have_no_say_in_the_decimal_mark():

@@ -65,7 +65,7 @@ def _integers(cell: object) -> list[int]:
 def _hint(cell: object, domain: Domain) -> str:
     if domain.kind == "bool" and _integers(cell) == [-1]:
         return " If -1 means false, write 0. If it means unknown, leave the cell empty."
-    if domain.kind == "int" and isinstance(cell, float) and abs(cell) > _EXACT_FLOATS:
+    if domain.kind == "int" and isinstance(cell, float) and _EXACT_FLOATS < abs(cell) < 1e19:
         return " A float this large has lost its last digits. Store it as an integer or as text."
     if domain.kind == "name" and len(domain) < 1000:
         hint = suggest(tidy(as_text(cell)), domain.values)

@@ -20,12 +20,17 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
 }
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_AS_ASCII = _FULL_WIDTH | str.maketrans("\u2212\u202f", "- ")
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 _OTHER = {".": ",", ",": "."}
 
 
 def readings(text: str) -> dict[str, Decimal]:
     """The number that `text` is, for each decimal mark under which it is one."""
-    text = text.removeprefix("'").replace("\u2212", "-").replace("\u202f", " ")
+    text = text.removeprefix("'").translate(_AS_ASCII)
+    if negative := _ACCOUNTANTS_MINUS.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     found = {}
     for mark, other in _OTHER.items():
         plain = re.sub(f"[{other} '’]", "", text) if _GROUPED[mark].fullmatch(text) else text

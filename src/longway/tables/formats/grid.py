@@ -55,4 +55,4 @@ def from_records(
 
 
 def _is_comment(cell: object) -> bool:
-    return isinstance(cell, str) and cell.lstrip(" ").startswith("#")
+    return isinstance(cell, str) and cell.lstrip(" ").startswith(("#", "```"))

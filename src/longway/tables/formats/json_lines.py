@@ -1,6 +1,7 @@
-"""Reading JSON Lines: an object on each line."""
+"""Reading JSON Lines: an object on each line. One array of objects is read too."""
 
 import json
+import re
 from collections import Counter
 from typing import Any
 
@@ -8,28 +9,32 @@ from longway.errors import DataError
 from longway.tables.formats.limits import check_size
 from longway.tables.table import Cells, Table, tidy
 
+_ADVICE = 'Each row must be one object, such as {"a": 1, "b": 2}.'
+
 
 def read_json_lines(text: str, name: str) -> Table:
-    """The columns are the keys that any line has."""
-    decode = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant).decode
-    advice = 'Each line must hold one object, such as {"a": 1, "b": 2}.'
-    records, lines = [], []
-    for number, line in enumerate(text.split("\n"), 1):
-        if not (line := line.lstrip("\ufeff").strip()):
-            continue
-        try:
-            record = decode(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise DataError(f"{name}, row {number}: {cause}. {advice}") from None
+    """The columns are the keys that any row has. The rows of an array count from 0."""
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+    if re.match(r"\s*\[\s*\{", text):
+        records = dict(enumerate(_decoded(decoder, text, name)))
+    else:
+        lines = enumerate((line.lstrip("\ufeff").strip() for line in text.split("\n")), 1)
+        records = {n: _decoded(decoder, line, f"{name}, row {n}") for n, line in lines if line}
+    for number, record in records.items():
         if not isinstance(record, dict):
-            raise DataError(f"{name}, row {number}: this is not an object. {advice}")
-        records.append(record)
-        lines.append(number)
-    keys = dict.fromkeys(key for record in records for key in record)
+            raise DataError(f"{name}, row {number}: this is not an object. {_ADVICE}")
+    keys = dict.fromkeys(key for record in records.values() for key in record)
     check_size(name, cells=len(keys) * len(records))
-    columns: list[Cells] = [[record.get(key) for record in records] for key in keys]
-    return Table(name, list(map(tidy, keys)), columns, lines)
+    columns: list[Cells] = [[record.get(key) for record in records.values()] for key in keys]
+    return Table(name, list(map(tidy, keys)), columns, list(records))
+
+
+def _decoded(decoder: json.JSONDecoder, text: str, place: str) -> Any:
+    try:
+        return decoder.decode(text)
+    except (ValueError, RecursionError) as error:
+        cause = error if "\n" in text else getattr(error, "msg", error)
+        raise DataError(f"{place}: {cause}. {_ADVICE}") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
