@@ -42,15 +42,19 @@ class SmallCNN(nn.Sequential):
 
 
 class Standardise(nn.Module):
-    """Centres and scales each feature by its moments over the first inputs met in training."""
+    """Centres and scales each feature by its moments over the first inputs met in training.
+
+    Args:
+        scaled: scale only so many of the first features.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, size: int, *, inputs: int = 20_000) -> None:
+    def __init__(self, size: int, *, inputs: int = 20_000, scaled: int | None = None) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.inputs, self.scaled = inputs, size if scaled is None else scaled
         for name, shape in (("count", ()), ("mean", (size,)), ("variance", (size,))):
             self.register_buffer(name, torch.zeros(shape))
 
@@ -63,20 +67,34 @@ class Standardise(nn.Module):
                 share, shift = added / self.count, features.mean(0) - self.mean
                 self.variance.lerp_(features.var(0, correction=0) + (1 - share) * shift**2, share)
                 self.mean += share * shift
-        constant = self.variance <= 1e-12 * self.mean**2
-        return (features - self.mean) / self.variance.sqrt().masked_fill(constant, 1)
+        scales = self.variance.sqrt().masked_fill(self.variance <= 1e-12 * self.mean**2, 1)
+        scales[self.scaled :] = 1
+        return (features - self.mean) / scales
 
 
 class MLP(nn.Sequential):
     """Standardises the flattened input, then applies two batch-normalised hidden layers."""
 
-    def __init__(self, shape: Shape, outputs: int, *, width: int = 128) -> None:
+    def __init__(
+        self, shape: Shape, outputs: int, *, width: int = 128, scaled: int | None = None
+    ) -> None:
         size = math.prod(shape)
         super().__init__(
-            *(nn.Flatten(), Standardise(size)),
+            *(nn.Flatten(), Standardise(size, scaled=scaled)),
             *(nn.Linear(size, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
             *(nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
             nn.Linear(width, outputs),
+        )
+
+
+class TextHead(nn.Sequential):
+    """One hidden layer on a text's embedding. Without much dropout it learns each text by heart."""
+
+    def __init__(self, shape: Shape, outputs: int, *, width: int = 128) -> None:
+        size = math.prod(shape)
+        super().__init__(
+            *(Standardise(size), nn.Dropout(0.3), nn.Linear(size, width, bias=False)),
+            *(nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.5), nn.Linear(width, outputs)),
         )
 
 

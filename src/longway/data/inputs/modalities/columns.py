@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from longway.data.inputs.decoding import features
 from longway.data.inputs.decoding.arrays import as_array, finite
@@ -16,6 +16,7 @@ from longway.data.inputs.modalities.base import InputFormat, Note, Shown
 from longway.data.inputs.sources import FeatureColumns, Row
 from longway.errors import DataError, LimitError, listing
 from longway.nn.encoders.modality import Modality
+from longway.nn.encoders.networks import MLP, Shape
 from longway.tables.table import Table, refuse, tidy
 
 MOST_CATEGORIES = 1000
@@ -168,6 +169,10 @@ class Features(InputFormat, frozen=True):
         return finite(vector)
 
     # Training and showing
+
+    def network(self, shape: Shape, outputs: int) -> nn.Module:
+        """Only the numbers are scaled. A rare category would otherwise drown all the rest."""
+        return MLP(shape, outputs, scaled=None if self._plain else len(self._numeric))
 
     def augment(self, inputs: Tensor) -> Tensor:
         """Only the numbers get noise."""

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from longway import files
 from longway.data.folders import cache_folder
@@ -22,7 +22,8 @@ from longway.data.inputs.modalities import audio, images, text
 from longway.data.inputs.modalities.base import Access, Decoded, Decoder, InputFormat, Note, Shown
 from longway.data.inputs.sources import Source, sample
 from longway.data.pretrained import Backbone, Kind, Pin
-from longway.errors import DataError
+from longway.errors import DataError, LongwayError
+from longway.nn.encoders.networks import MLP, Shape, TextHead
 
 
 class Embedded(InputFormat, frozen=True):
@@ -126,10 +127,20 @@ class Embedded(InputFormat, frozen=True):
     def _embed(self, backbone: Backbone, loaded: list[Any]) -> Sequence[NDArray[np.float32]]:
         if self.pin is None:
             return [backbone.embed_as_format_1(partial(pixels.pixels, image)) for image in loaded]
-        return list(backbone.embed(self.reads, loaded)) if loaded else []
+        if not loaded:
+            return []
+        if backbone.pin(self.reads) != self.pin:
+            raise LongwayError(
+                f"the backbone {backbone.name!r} prepares its inputs otherwise than when this run "
+                "was trained. Restore its tokenizer's or processor's files, or train again."
+            )
+        return list(backbone.embed(self.reads, loaded))
 
     def worth_keeping(self, value: Any) -> bool:
         return True
+
+    def network(self, shape: Shape, outputs: int) -> nn.Module:
+        return (TextHead if self.reads == "text" else MLP)(shape, outputs)
 
     def show(self, value: Any, tensor: Tensor, *, whole: bool) -> Shown:
         if value is None or self._is_features(value):
