@@ -12,7 +12,16 @@ from typing import Any, get_args
 
 from longway.errors import LimitError, LongwayError, TaskError, listing, suggest
 from longway.knowledge import deadline, limits
-from longway.knowledge.variables import BOOLEAN, Domain, Encoder, Input, InputKind, Role, Slot, Variable
+from longway.knowledge.variables import (
+    BOOLEAN,
+    Domain,
+    Encoder,
+    Input,
+    InputKind,
+    Role,
+    Slot,
+    Variable,
+)
 
 TABLES = ("types", "concepts", "labels", "given", "rules", "inputs")
 RESERVED = ("split", "task")

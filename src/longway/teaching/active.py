@@ -1,4 +1,4 @@
-"""Active learning, for the concepts that no label teaches."""
+"""Active learning, for the concepts that only answers can teach."""
 
 from collections.abc import Iterator
 
@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 from scipy.spatial import distance
 
 from longway.data.inputs.sources import Indices
+from longway.knowledge.diagram import UNKNOWN
 from longway.nn import Perception
 from longway.nn.model import evaluating
+from longway.shortcuts import Evidence
 from longway.teaching.pool import Pool
 from longway.training.runs.answers import Answer
 
 _CANDIDATES = 600
 _STREAK, _ALLOWED_MISSES = 20, 1
+_LEAST_EXAMPLES = 2
 
 
 def mastered(answers: list[Answer], concepts: set[str]) -> bool:
@@ -50,6 +53,40 @@ def most_useful(
         yield int(numbers[chosen])
         left[chosen] = False
         distances = np.minimum(distances, ((points - points[chosen]) ** 2).sum(axis=1))
+
+
+def lacks_examples(evidence: list[Evidence], pool: Pool, outputs: list[int]) -> bool:
+    """Whether the answers and annotations have hardly shown some value of one of `outputs`."""
+    for output in outputs:
+        told, size = evidence[pool.index].answered[:, output], len(pool.encoder.domains[output])
+        if np.bincount(told[told != UNKNOWN], minlength=size).min() < _LEAST_EXAMPLES:
+            return True
+    return False
+
+
+def least_alike(
+    perception: Perception, pool: Pool, outputs: list[int], asked: NDArray[np.bool_]
+) -> Iterator[int]:
+    """Inputs whose labels leave them open, in a farthest-first traversal from those answered.
+
+    A rare case is far from the usual ones, and the model is as sure of it as of any other.
+    """
+    numbers = pool.distinct(pool.left_open(outputs) & ~asked)
+    if not len(numbers):
+        return
+    known = pool.distinct(asked)
+    points = pool.summaries(np.concatenate([numbers, known]))
+    if points is None:
+        yield from most_useful(perception, pool, outputs, asked)
+        return
+    points, answered = points.tensor_split([len(numbers)])
+    answered = answered if len(known) else points.mean(0, keepdim=True)
+    distances = torch.cdist(points, answered).amin(1)
+    for _ in numbers:
+        chosen = int(distances.argmax())
+        yield int(numbers[chosen])
+        distances = distances.minimum((points - points[chosen]).norm(dim=1))
+        distances[chosen] = -1
 
 
 def _outputs(perception: Perception, pool: Pool, numbers: Indices) -> NDArray[np.float32]:

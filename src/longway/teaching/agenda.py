@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longway.teaching import active, questions
+from longway.teaching.compounds import is_compound
 from longway.teaching.material import Item
 from longway.teaching.pool import Pool
 from longway.teaching.pupil import Pupil
@@ -16,6 +17,8 @@ Question = tuple[Item, list[int]]
 
 ROUND = 10
 """Of inputs for untaught concepts, between two tunings."""
+_COMPOUND_ROUND = 12
+"""Of inputs that show several concepts. So many tell whether renaming can work at all."""
 _GIVE_UP_AFTER, _GIVE_UP_SHARE = 5, 0.75
 
 
@@ -32,6 +35,8 @@ def open_questions(pupil: Pupil, *, whole_round: bool) -> Iterator[Question]:
     choices = questions.deciding(pupil.weighing, pools, asked, pupil.evidence, pupil.posterior)
     if pupil.weighing.cautions:
         choices = itertools.chain(choices, questions.probing(pools, asked))
+    if whole_round and any(map(is_compound, pools)):
+        choices = itertools.islice(choices, _COMPOUND_ROUND)
     untaught = itertools.islice(_untaught(pupil, asked), ROUND if whole_round else None)
     for pool, number in itertools.chain(choices, untaught):
         items = pool.items(number)
@@ -72,7 +77,9 @@ def _untaught(pupil: Pupil, asked: list[NDArray[np.bool_]]) -> Iterator[question
             if not active.mastered(pupil.answers, _concepts(pupil, pool, output))
         ]
         if outputs:
-            numbers = active.most_useful(pupil.run.model.perception, pool, outputs, own)
+            rare = pupil.by_example and active.lacks_examples(pupil.evidence, pool, outputs)
+            choose = active.least_alike if rare else active.most_useful
+            numbers = choose(pupil.run.model.perception, pool, outputs, own)
             streams.append(zip(itertools.repeat(pool), numbers, strict=False))
     for turn in itertools.zip_longest(*streams):
         yield from (choice for choice in turn if choice and not asked[choice[0].index][choice[1]])

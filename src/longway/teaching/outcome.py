@@ -19,7 +19,7 @@ class Outcome(Readable):
     tuned: bool = False
     """Whether the model was trained on for a while, for untaught concepts or its label head."""
     retrained: bool = False
-    """Whether the answers fitted no reading, so that a new model was trained."""
+    """Whether the answers fitted no reading, so that the model was trained anew."""
     doubted: list[dict[str, Any]] = field(default_factory=list)
     """Answers that go against the rest. They are not learnt, and `ask` asks them again."""
     done: bool = False

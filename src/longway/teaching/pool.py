@@ -7,7 +7,8 @@ from torch import Tensor
 
 from longway.data.inputs.sources import Indices
 from longway.data.inputs.stores import Chained
-from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.tables.consistency import consistent
 from longway.teaching.material import Item, Material
 from longway.training.scoring.weighing import Weighing, cells
@@ -31,6 +32,7 @@ class Pool:
         self.index, self.encoder = index, weighing.encoders[index]
         self._perception = weighing.model.perception
         self._material, self._feeds = material, self._perception.feeds[index]
+        self._surveyed = weighing.rows
         lines = np.concatenate([rows.lines for rows in weighing.rows]).tolist()
         self._rows = np.array([material.row_numbered[line] for line in lines])
         self.values = cells(self.encoder, np.concatenate([s.values for s in weighing.surveys]))
@@ -77,6 +79,24 @@ class Pool:
         inputs = self.inputs(numbers)
         return self._perception.modality(self.index, inputs).appearance(inputs).nan_to_num()
 
+    def summaries(self, numbers: Indices) -> Tensor | None:
+        """Points whose distances say how unlike the inputs are, if their modality has any."""
+        first = self.inputs(numbers[:1])
+        modality = self._perception.modality(self.index, first)
+        if not modality.comparable(first):
+            return None
+        chunks = np.array_split(numbers, 1 + len(numbers) // 128)
+        summaries = torch.cat([modality.summary(self.inputs(chunk)) for chunk in chunks])
+        return modality.spaced(summaries).nan_to_num()
+
+    def left_open(self, outputs: list[int]) -> NDArray[np.bool_]:
+        """The inputs for which the table and the rules allow several values of some output."""
+        found = []
+        for item in self.encoder.inputs:
+            slots = [item.slots[output] for output in outputs]
+            found += [_ambiguous(rows.knowledge, rows.values, slots) for rows in self._surveyed]
+        return np.concatenate(found)
+
     def surest(self, members: NDArray[np.bool_], share: float = _SUREST_SHARE) -> Indices:
         """Distinct `members` that the model is surest of, from rows whose labels it explains."""
         numbers = self.distinct(members)
@@ -116,3 +136,17 @@ class Pool:
         points = self.looks(np.concatenate([own, numbers]))
         order = (points[1:] - points[0]).norm(dim=1).argsort()[:count].numpy()
         return [self.items(number)[0] for number in numbers[order].tolist()]
+
+
+def _ambiguous(knowledge: Knowledge, rows: Rows, slots: list[int]) -> NDArray[np.bool_]:
+    """Which of `rows` have a blank among `slots` that several values could fill."""
+    distinct, which = np.unique(rows, axis=0, return_inverse=True)
+    ambiguous = np.zeros(len(distinct), bool)
+    for slot in slots:
+        waiting = np.flatnonzero(~ambiguous & (distinct[:, slot] == UNKNOWN))
+        if len(waiting):
+            size = len(knowledge.slots[slot].domain)
+            filled = distinct[waiting].repeat(size, axis=0)
+            filled[:, slot] = np.tile(np.arange(size), len(waiting))
+            ambiguous[waiting] = consistent(knowledge, filled).reshape(-1, size).sum(axis=1) > 1
+    return ambiguous[which.ravel()]

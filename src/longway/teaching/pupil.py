@@ -7,6 +7,7 @@ import numpy as np
 from longway.data.examples import Examples
 from longway.shortcuts import Evidence, Posterior
 from longway.teaching import retraining
+from longway.teaching.compounds import beyond_renaming, is_compound
 from longway.teaching.judging import Judgement, judge
 from longway.teaching.material import Material
 from longway.teaching.pool import Pool
@@ -23,14 +24,20 @@ _ALL_TASKS = "Training on needs a table with every task of the stream"
 
 
 class Pupil:
-    """What is derived from the model and the answers is cached, until `heard` or a training."""
+    """What is derived from the model and the answers is cached, until `heard` or a training.
+
+    Attributes:
+        by_example: as in `Rivals`.
+    """
 
     def __init__(self, run: Run, material: Material) -> None:
         self.run, self.material = run, material
+        self.by_example = run.rivals.by_example
 
     @cached_property
     def weighing(self) -> Weighing:
-        return Weighing(self.run.model, self.material.training, self.run.method, self.run.support)
+        run, tasks = self.run, self.material.training
+        return Weighing(run.model, tasks, run.method, run.support, by_example=self.by_example)
 
     @cached_property
     def pools(self) -> list[Pool]:
@@ -128,7 +135,10 @@ class Pupil:
             return False
         answers = self._believed if self.unlearnt else []
         rows = self.run.answers.rows(self.run.knowledge, answers) if answers else None
-        trainer = retraining.tuned(self.run, self._train, rows)
+        if self.by_example and rows is not None:
+            trainer = retraining.by_example(self.run, self._train, rows)
+        else:
+            trainer = retraining.tuned(self.run, self._train, rows)
         self.run.model.load_state_dict(trainer.model.state_dict())
         for answer in answers:
             answer.learnt = True
@@ -136,13 +146,25 @@ class Pupil:
         return True
 
     @property
+    def _beyond_renaming(self) -> bool:
+        pools = list(filter(is_compound, self.pools))
+        if not pools or (said := self.said) is None:
+            return False
+        answers = self.weighing.evidence_in(said)
+        return any(beyond_renaming(pool, self.posterior, answers[pool.index]) for pool in pools)
+
+    @property
     def _next_training(self) -> str | None:
-        """`separate` learns to tell inputs apart, and `annotate` trains on the answers."""
+        """`separate` learns to tell inputs apart. The other two train on the answers."""
         run, ledger = self.run, self.run.answers.ledger
         same_rules = all(p.knowledge.tables == run.knowledge.tables for p in self.material.training)
-        if not (self.judgement.no_reading_fits and self._has_all_rows and same_rules):
+        if not (self._has_all_rows and same_rules):
             return None
         separated = ledger.separated or any(t.unused is not None for t in run.record.trials)
+        if self._beyond_renaming:
+            return "by example" if separated or self.material.train.annotated else "separate"
+        if not self.judgement.no_reading_fits:
+            return None
         upheld = not self.judgement.doubted
         if (
             not separated
@@ -161,6 +183,8 @@ class Pupil:
         """Train a new model if no reading fits the answers, and keep it if it fits the labels."""
         if (kind := self._next_training) is None:
             return False
+        if kind == "by example":
+            return self._turn_to_examples()
         run, ledger = self.run, self.run.answers.ledger
         answers = self._believed if kind == "annotate" else []
         attempt = len(ledger.retrained_at) + ledger.separated
@@ -179,6 +203,14 @@ class Pupil:
             answer.learnt = answer in answers
         self._trained()
         return True
+
+    def _turn_to_examples(self) -> bool:
+        """Give up on readings. From here on, every concept is learnt as an untaught one is."""
+        self.by_example = True
+        for answer in self.answers:
+            answer.learnt = False
+        self._trained()
+        return self.tune(renamed=False)
 
     def _cells(self, answers: list[Answer]) -> dict[tuple[int, int], int]:
         """The positions that `answers` give, by training row and slot."""

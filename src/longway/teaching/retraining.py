@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from longway.data.examples import Examples
 from longway.knowledge.diagram import UNKNOWN
-from longway.nn import LossPart, Perception, Step
+from longway.nn import LossPart, Model, Perception, Step
 from longway.settings import Settings
 from longway.tables.consistency import consistent
 from longway.training.fitting.components import Components
@@ -23,7 +23,7 @@ from longway.training.fitting.trainer import Observers, Trainer
 from longway.training.runs.run import Run
 
 _TUNING_STEPS, _TUNING_ROWS, _TUNING_RATE = 300, 32, 0.5
-_ANSWERS_PER_STEP = 32
+_ANSWERS_PER_STEP, _WARM_UP_STEPS = 32, 40
 
 
 class _Answered(LossPart):
@@ -54,13 +54,32 @@ class _Answered(LossPart):
 
 def tuned(run: Run, train: Examples, answered: Examples | None) -> Trainer:
     """A copy of the model, after some hundred steps on the labels and the answers together."""
+    return _stepped(run, run.model, _tuning_rows(run, train), _TUNING_STEPS, answered)
+
+
+def by_example(run: Run, train: Examples, answered: Examples) -> Trainer:
+    """As `tuned`, but first on the answers alone, so that the labels fill in around them."""
+    start = copy.deepcopy(run.model)
+    start.perception.rename({})
+    warm = _stepped(run, start, answered, _WARM_UP_STEPS, None).model
+    return _stepped(run, warm, _tuning_rows(run, train), _TUNING_STEPS, answered)
+
+
+def _tuning_rows(run: Run, train: Examples) -> Examples:
+    return _trainable(run, train.spread(_TUNING_STEPS * _TUNING_ROWS))
+
+
+def _stepped(
+    run: Run, start: Model, rows: Examples, steps: int, answered: Examples | None
+) -> Trainer:
+    """About so many small steps on `rows`, each with some of `answered`, from `start`'s weights."""
     size = min(run.settings.batch_size, _TUNING_ROWS)
-    rows = _trainable(run, train.spread(_TUNING_STEPS * size))
+    rows = rows.spread(steps * size)
     settings = _settings(
         run,
         guided=False,
         batch_size=size,
-        epochs=math.ceil(_TUNING_STEPS / math.ceil(len(rows) / size)),
+        epochs=math.ceil(steps / math.ceil(len(rows) / size)),
         learning_rate=_TUNING_RATE * run.settings.learning_rate,
         decay=None,
     )
@@ -68,7 +87,7 @@ def tuned(run: Run, train: Examples, answered: Examples | None) -> Trainer:
     learner = Learner(
         run.knowledge, run.record.inputs, settings, replace(_components(run), terms=terms)
     )
-    learner.model_for(run.knowledge).load_state_dict(run.model.state_dict())
+    learner.model_for(run.knowledge).load_state_dict(start.state_dict())
     return _trained(run, learner, rows)
 
 

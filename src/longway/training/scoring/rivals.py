@@ -67,6 +67,8 @@ class Rivals(BaseModel):
     check: Check | None = None
     misnamed: bool = False
     """Whether the annotations or answers speak against the names that the model uses."""
+    by_example: bool = False
+    """Whether no renaming could fit the answers, so that the model learns them as examples."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump() | {"readings": self.count, "verified": self.verified}
@@ -97,7 +99,12 @@ class Rivals(BaseModel):
             )
         if self.misnamed:
             found.append("The model's own names go against the annotations or the answers.")
-        if self.untaught:
+        if self.by_example:
+            found.append(
+                f"The labels leave the concepts open, and the model has learnt them from "
+                f"{self.answered:,} answered input(s). It may lack a case that no answer showed."
+            )
+        elif self.untaught:
             found.append(f"No label teaches {listing(self.untaught, 40)}: only answers can.")
         if self.check is not None:
             found.append(str(self.check))

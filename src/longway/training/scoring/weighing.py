@@ -62,6 +62,9 @@ def evidence_of(encoder: Encoder, found: Survey, said: Said) -> Evidence:
 class Weighing:
     """Surveys some training rows of each task, and searches for the readings that fit them.
 
+    Args:
+        by_example: search for none, and trust each concept only as far as it foresees answers.
+
     Attributes:
         rows, surveys: for each task, the rows and what the networks make of them.
         taught: the outputs, as (encoder, concept), whose meaning the labels bear on.
@@ -69,15 +72,22 @@ class Weighing:
     """
 
     def __init__(
-        self, model: Model, tasks: Sequence[Examples], method: Method, support: Support | None
+        self,
+        model: Model,
+        tasks: Sequence[Examples],
+        method: Method,
+        support: Support | None,
+        *,
+        by_example: bool = False,
     ) -> None:
-        self.model, self.encoders = model, model.perception.encoders
+        self.model, self.encoders, self.by_example = model, model.perception.encoders, by_example
         most = np.clip(_MOST_INPUTS // len(tasks[0].inputs), _LEAST_ROWS, _MOST_ROWS)
         self.rows = [task.spread(1 + int(most) // len(tasks)) for task in tasks]
         self.surveys = [survey(model.perception, rows) for rows in self.rows]
         pairs = zip(self.rows, self.surveys, strict=True)
         predicted = [(rows.knowledge, found.values, found.named) for rows, found in pairs]
-        self.readings = Readings(self.encoders, predicted if method.uses_rules else [])
+        searched = method.uses_rules and not by_example
+        self.readings = Readings(self.encoders, predicted if searched else [])
         self.taught = self.readings.taught
         self._annotated = [self._annotations(task) for task in tasks if task.annotated]
         self.cautions = [*self.readings.gaps, *self._merges(support)]
@@ -92,15 +102,15 @@ class Weighing:
     def _annotations(self, task: Examples) -> list[Evidence]:
         known = task.values[:, task.knowledge.concept_slots] != UNKNOWN
         rows = task.rows(known.any(axis=1)).spread(_ANNOTATED_ROWS)
-        return self._evidence(Said(rows, np.ones(rows.values.shape, bool)))
+        return self.evidence_in(Said(rows, np.ones(rows.values.shape, bool)))
 
-    def _evidence(self, said: Said) -> list[Evidence]:
+    def evidence_in(self, said: Said) -> list[Evidence]:
         found = survey(self.model.perception, said.rows)
         return [evidence_of(encoder, found, said) for encoder in self.encoders]
 
     def evidence(self, said: Said | None) -> list[Evidence]:
         """For each encoder, the table's annotations and then the answers."""
-        parts = [*self._annotated, *([self._evidence(said)] if said else [])]
+        parts = [*self._annotated, *([self.evidence_in(said)] if said else [])]
         return [
             Evidence.joined(encoder, [part[index] for part in parts])
             for index, encoder in enumerate(self.encoders)
@@ -170,6 +180,7 @@ class Weighing:
             answered=said.inputs if said else 0,
             check=said.check if said else None,
             misnamed=self._misnamed(posterior, own),
+            by_example=self.by_example,
         )
         unsure = self._untaught_tables(evidence, said)
         if not posterior.searched or _alike(posterior.mean, own):
