@@ -26,6 +26,8 @@ import longway as lw
 SEEDS = {"even-odd": 5, "set": 5, "price-tag": 3, "three-digits": 3, "fashion": 3}
 BUDGETS = (10, 25, 50, 100, 200, 300, 400)
 MOST_ROUNDS, MEMBERS, LONG_EPOCHS = 12, 5, 40
+FLAGS = {"wbcatt": ["--contradictions", "noise"]}
+"""What every training on a task needs."""
 
 
 def longway(*arguments):
@@ -44,10 +46,10 @@ def core_seconds():
 
 
 def train(folder, name, seed, *flags, table="data.csv"):
-    noise = ["--contradictions", "noise"] if folder.name.startswith("wbcatt") else []
+    always = FLAGS.get(folder.name.rpartition("-")[0], [])
     files = folder / "task.toml", "--data", folder / table, "--out", folder / name
     shutil.rmtree(folder / name, ignore_errors=True)
-    return longway("train", *files, "--seed", seed, *noise, *flags)
+    return longway("train", *files, "--seed", seed, *always, *flags)
 
 
 def untaught(folder, seed):
@@ -67,28 +69,35 @@ class Script:
     def __init__(self, folder, name, slip_at=None, start="untaught"):
         self.run, self.sheet = folder / name, folder / f"{name}.csv"
         self.data, self.truth = folder / "data.csv", read(folder / "truth.csv")
-        self.looks, self.slip_at = [], slip_at
+        self.looks, self.lines, self.slip_at = [], [], slip_at
         shutil.rmtree(self.run, ignore_errors=True)
         shutil.copytree(folder / start, self.run)
         self.sheet.unlink(missing_ok=True)
 
-    def round(self, *flags):
-        """Ask and answer once. Returns what `answer` says, or None if nothing was asked."""
+    def round(self, *flags, most=None):
+        """Ask, and answer for at most so many inputs. Returns what `answer` says, if anything."""
         longway("ask", self.run, "--data", self.data, "--out", self.sheet, *flags)
         if not (questions := read(self.sheet)):
             return None
-        shown = list(dict.fromkeys((line["row"], line["input"]) for line in questions))
+        shown = list(dict.fromkeys((line["row"], line["input"]) for line in questions))[:most]
+        questions = [line for line in questions if (line["row"], line["input"]) in shown]
         for line in questions:
-            line["answer"] = self.truth[int(line["row"]) - 2][line["concept"]]
+            line["answer"] = self.truth[int(line["row"]) - 2][line["concept"]] or "?"
             if len(self.looks) + shown.index((line["row"], line["input"])) == self.slip_at:
                 line["answer"] = self.slip(line["answer"])
         self.looks += shown
+        self.lines += questions
         write(self.sheet, questions)
         return longway("answer", self.run, "--data", self.data, "--answers", self.sheet)
 
     def slip(self, digit):
         """A wrong digit. Even shifts are the hard ones, since some reading agrees with them."""
         return (int(digit) + 2 * (1 + self.slip_at)) % 10
+
+    def up_to(self, budget, *flags):
+        """Until so many inputs have been looked at, or nothing is asked."""
+        while (left := budget - len(self.looks)) and self.round(*flags, most=left):
+            pass
 
     def to_the_end(self):
         outcomes = []
@@ -265,10 +274,13 @@ def run_job(root, job):
     return result(Path(root), kind, task, int(seed))
 
 
+def run_jobs(root, jobs, workers):
+    with ProcessPoolExecutor(workers) as pool:
+        return dict(zip(jobs, pool.map(run_job, itertools.repeat(root), jobs), strict=True))
+
+
 def main(root, *jobs):
-    with ProcessPoolExecutor(1 if jobs else 2) as pool:
-        found = pool.map(run_job, itertools.repeat(root), jobs or JOBS)
-        results = dict(zip(jobs or JOBS, found, strict=True))
+    results = run_jobs(root, jobs or JOBS, 1 if jobs else 2)
     if not jobs:
         teach_tables.show(results, Path(root) / "wbcatt.png")
 
