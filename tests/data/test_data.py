@@ -14,6 +14,7 @@ from PIL import Image
 import longway as lw
 from longway.data import load_bdd_oia, load_mnist, read_examples
 from longway.data.datasets import mnist
+from longway.data.inputs.choosing import Wishes
 from longway.data.inputs.reader import InputReader
 from longway.errors import DataError
 from longway.experiments import catalogue
@@ -182,10 +183,9 @@ def tiny_backbone(tmp_path):
 def test_backbone_features_are_cached_by_content(tmp_path, write, tiny_backbone, monkeypatch):
     for name, colour in (("a.png", "red"), ("b.png", "blue"), ("copy.png", "red")):
         Image.new("RGB", (50, 30), colour).save(tmp_path / name)
-    first = read_examples(
-        ONE_IMAGE, table_of(write, ["a.png", "b.png"]), reader=InputReader(backbone=tiny_backbone)
-    )
-    monkeypatch.setattr("longway.data.inputs.backbones.Backbone._compute", None)
+    reader = InputReader(wishes=Wishes(backbones=[tiny_backbone]))
+    first = read_examples(ONE_IMAGE, table_of(write, ["a.png", "b.png"]), reader=reader)
+    monkeypatch.setattr("longway.data.pretrained.Backbone.embed", None)
     again = read_examples(
         ONE_IMAGE, table_of(write, ["copy.png"]), reader=InputReader(dict(first.formats))
     )

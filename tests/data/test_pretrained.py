@@ -7,10 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+import simulated
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+import longway as lw
 from longway.data.pretrained import Backbone, Pin
 from longway.errors import DataError, LongwayError
 
@@ -385,3 +387,27 @@ def test_nothing_is_needed_until_the_backbone_is_used(monkeypatch, tmp_path):
     backbone = Backbone("some/model")
     with pytest.raises(LongwayError, match="needs an extra"):
         backbone.pin("text")
+
+
+def test_each_input_gets_its_own_backbone_and_the_run_keeps_both(build, cli, tmp_path, monkeypatch):
+    for name in ("bert", "wav2vec2"):
+        build(name)
+        shutil.move(tmp_path / "model", tmp_path / name)
+    simulated.task("text", "audio").save(tmp_path / "task.toml")
+    rows = simulated.hidden(simulated.rows(tmp_path, "text", "audio", count=16))
+    flags = "--data", simulated.write(tmp_path / "t.csv", rows), "--out", tmp_path / "run"
+    flags += "--backbone", tmp_path / "bert", "--backbone", f"right={tmp_path / 'wav2vec2'}"
+    assert cli("train", tmp_path / "task.toml", *flags, "--epochs", 1)[0] == 0
+    run = lw.Run.load(tmp_path / "run")
+    assert [own.reads for own in run.record.inputs.values()] == ["text", "audio"]
+    cached = run.predict(tmp_path / "t.csv")
+
+    monkeypatch.setenv("LONGWAY_CACHE", str(tmp_path / "empty"))
+    anew = lw.Run.load(tmp_path / "run").predict(tmp_path / "t.csv")
+    assert anew["y_confidence"] == pytest.approx(cached["y_confidence"], abs=1e-5)
+
+    monkeypatch.setenv("LONGWAY_CACHE", str(tmp_path / "emptier"))
+    settings = tmp_path / "wav2vec2" / "preprocessor_config.json"
+    settings.write_text(json.dumps(WAVEFORM | {"do_normalize": False}))
+    with pytest.raises(LongwayError, match="wav2vec2"):
+        lw.Run.load(tmp_path / "run").predict(tmp_path / "t.csv")

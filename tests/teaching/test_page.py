@@ -11,6 +11,8 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
+import simulated
+import soundfile
 import tasks
 
 import longway as lw
@@ -38,10 +40,10 @@ def teach(files, tmp_path):
     """Starts the command, and returns its process and its address."""
     processes = []
 
-    def start():
+    def start(*flags):
         command = [sys.executable, "-m", "longway", "teach", "task.toml", "--data", "data.csv"]
         process = subprocess.Popen(
-            [*command, "--out", "run", "--no-browser", *FLAGS],
+            [*command, "--out", "run", "--no-browser", *FLAGS, *flags],
             cwd=tmp_path,
             stdout=subprocess.PIPE,
             text=True,
@@ -121,6 +123,26 @@ def test_from_the_first_question_to_the_saved_run(teach, files, page, tmp_path):
     assert lw.Run.load(tmp_path / "run").rivals.verified
     assert not errors
     assert all(url.startswith(address) for url in requests)
+
+
+@pytest.mark.parametrize("modality", ["text", "audio", "columns"])
+def test_a_person_can_read_hear_or_see_the_input(teach, page, tmp_path, modality):
+    simulated.task(modality).save(tmp_path / "task.toml")
+    rows = simulated.rows(tmp_path, modality, pairs=tasks.BIASED)
+    simulated.write(tmp_path / "data.csv", simulated.hidden(rows))
+    page.goto(teach("--restarts=1")[1])
+    row = rows[int(re.search(r"row (\d+)", page.inner_text("#shown figcaption"))[1]) - 2]
+    side = {"a": "left", "b": "right"}[page.inner_text("legend")[-2]]
+    if modality == "text":
+        assert page.inner_text("#shown blockquote") == row[side]
+    elif modality == "columns":
+        assert f"{side}_colour\t{row[f'{side}_colour']}" in page.inner_text("#shown table")
+    else:
+        sound = page.locator("#shown audio")
+        page.keyboard.press("Space")
+        page.wait_for_function("() => document.querySelector('#shown audio').currentTime > 0")
+        seconds = soundfile.info(tmp_path / row[side]).duration
+        assert sound.evaluate("audio => audio.duration") == pytest.approx(seconds, abs=0.01)
 
 
 def request(address, path, sent=None, **headers):

@@ -38,12 +38,14 @@ def open_questions(pupil: Pupil, *, whole_round: bool) -> Iterator[Question]:
     if whole_round and any(map(is_compound, pools)):
         choices = itertools.islice(choices, _COMPOUND_ROUND)
     untaught = itertools.islice(_untaught(pupil, asked), ROUND if whole_round else None)
+    answered = {(answer.digest, answer.input) for answer in pupil.answers}
     for pool, number in itertools.chain(choices, untaught):
         items = pool.items(number)
         for other, own in zip(pools, asked, strict=True):
             own |= other.numbers_of([pupil.material.identity(item) for item in items])
         for item in items:
-            if slots := pupil.material.blank_slots(item):
+            is_copy = (pupil.material.digest(item.row), item.input) in answered
+            if not is_copy and (slots := pupil.material.blank_slots(item)):
                 yield item, slots
 
 

@@ -11,7 +11,7 @@ from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.shortcuts import Evidence, Posterior
 from longway.teaching.pool import Pool
 
-_LEAST_ANSWERS = 4
+_LEAST_ANSWERS = 2
 _LEAST_UNMATCHED, _UNMATCHED_SHARE = 3, 0.25
 _ANSWERS_TO_NARROW, _LOG10_TOO_MANY = 8, 10
 

@@ -94,14 +94,20 @@ class Material:
 
     @cached_property
     def identities(self) -> dict[str, NDArray[np.int64]]:
-        """By input, a number for each row. Two cells that name the same file have the same."""
+        """By input, a number for each row. The same file or the same features have the same."""
         numbers: dict[object, int] = {}
-        found = {}
-        for name, column in self.train.inputs.items():
-            items = column.items.tolist()
-            keys = [(column.paths and column.paths[i]) or (id(column.store), i) for i in items]
-            found[name] = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-        return found
+        return {
+            name: np.array([numbers.setdefault(key, len(numbers)) for key in self._keys(name)])
+            for name in self.train.inputs
+        }
+
+    def _keys(self, name: str) -> list[object]:
+        column = self.train.inputs[name]
+        if self.inputs[name].columns:
+            digests = replace(self.train, inputs={name: column}).input_digests()
+            return [(name, digest) for digest in digests.tolist()]
+        items = column.items.tolist()
+        return [(column.paths and column.paths[i]) or (id(column.store), i) for i in items]
 
     def identity(self, item: Item) -> int:
         return int(self.identities[item.input][item.row])

@@ -206,6 +206,7 @@ class Pupil:
 
     def _turn_to_examples(self) -> bool:
         """Give up on readings. From here on, every concept is learnt as an untaught one is."""
+        self.rename()
         self.by_example = True
         for answer in self.answers:
             answer.learnt = False

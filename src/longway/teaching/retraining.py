@@ -60,9 +60,20 @@ def tuned(run: Run, train: Examples, answered: Examples | None) -> Trainer:
 def by_example(run: Run, train: Examples, answered: Examples) -> Trainer:
     """As `tuned`, but first on the answers alone, so that the labels fill in around them."""
     start = copy.deepcopy(run.model)
-    start.perception.rename({})
+    start.perception.rename(_reversible(start.perception))
     warm = _stepped(run, start, answered, _WARM_UP_STEPS, None).model
     return _stepped(run, warm, _tuning_rows(run, train), _TUNING_STEPS, answered)
+
+
+def _reversible(perception: Perception) -> dict[tuple[int, int, tuple[int, ...]], Tensor]:
+    """The renamings of the encoders that only permute. Any other rules some value out for good."""
+    tables = perception.renamed
+    merging = {
+        index
+        for (index, _, sources), table in tables.items()
+        if len(sources) > 1 or (table.sum(0) != 1).any()
+    }
+    return {key: table for key, table in tables.items() if key[0] not in merging}
 
 
 def _tuning_rows(run: Run, train: Examples) -> Examples:

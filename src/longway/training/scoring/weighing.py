@@ -182,7 +182,7 @@ class Weighing:
             misnamed=self._misnamed(posterior, own),
             by_example=self.by_example,
         )
-        unsure = self._untaught_tables(evidence, said)
+        unsure = self._untaught_tables(evidence, said, own)
         if not posterior.searched or _alike(posterior.mean, own):
             return Doubt(rivals, own | unsure) if unsure else Doubt(rivals)
         return Doubt(rivals, posterior.mean | unsure, posterior.samples(_SAMPLES))
@@ -207,7 +207,7 @@ class Weighing:
             tables[index, output, (output,)] = np.eye(size, dtype=np.float32)
         return tables
 
-    def _untaught_tables(self, evidence: list[Evidence], said: Said | None) -> Tables:
+    def _untaught_tables(self, evidence: list[Evidence], said: Said | None, own: Tables) -> Tables:
         """An untaught output is mixed with a guess, as far as it has not foreseen the answers.
 
         Only the later half of those count, since the earlier ones met a model that knew less.
@@ -224,8 +224,10 @@ class Weighing:
             if hits and 4 * len(hits) >= min(known, 4 * _RECENT):
                 accuracy = (sum(hits) + 1) / (len(hits) + size)
                 trust = min(trust, max(0, accuracy * size - 1) / max(1, size - 1))
-            table = trust * np.eye(size) + (1 - trust) / size
-            tables[index, output, (output,)] = table.astype(np.float32)
+            renamed = {key: table for key, table in own.items() if key[:2] == (index, output)}
+            as_it_is: Tables = {(index, output, (output,)): np.eye(size, dtype=np.float32)}
+            for key, table in (renamed or as_it_is).items():
+                tables[key] = (trust * table + (1 - trust) / size).astype(np.float32)
         return tables
 
 

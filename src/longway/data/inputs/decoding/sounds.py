@@ -33,7 +33,7 @@ class Recording(NamedTuple):
 def is_recording(value: object) -> bool:
     """Whether it is a sound file, `(waveform, rate)`, or a dict as Hugging Face data sets have."""
     if isinstance(value, os.PathLike):
-        return os.fspath(value).lower().endswith(SUFFIXES)
+        return os.fsdecode(value).lower().endswith(SUFFIXES)
     if isinstance(value, Mapping):
         return "array" in value and "sampling_rate" in value
     if not isinstance(value, tuple) or len(value) != 2:

@@ -76,7 +76,7 @@ class Words(InputFormat, frozen=True):
         return inputs
 
     def summary(self, inputs: Tensor) -> Tensor:
-        return inputs.float().unflatten(1, (-1, _COMPARED)).amax(1)
+        return inputs.float().reshape(len(inputs), -1, _COMPARED).amax(1)
 
     def spaced(self, summaries: Tensor) -> Tensor:
         """For the cosine distance. Words that nearly all texts have count for nothing."""
