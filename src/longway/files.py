@@ -69,7 +69,8 @@ def decode(content: bytes, name: str) -> str:
     with suppress(UnicodeDecodeError):
         if found["encoding"] and "\0" not in (text := content.decode(found["encoding"])):
             return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    raise DataError(f"{name}: this is not text in a known encoding. Save it as UTF-8.")
+    advice = ", with no NUL characters" if b"\0" in content else ""
+    raise DataError(f"{name}: this is not text in a known encoding. Save it as UTF-8{advice}.")
 
 
 def suffix(path: StrPath) -> str:

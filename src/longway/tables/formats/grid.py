@@ -37,7 +37,7 @@ def from_records(
     for line, cells in records[1:]:
         if cells == titles and not only_text:
             continue
-        if len(cells) == 1 < width and not starts_with_text and _is_comment(cells[0]):
+        if len(cells) == 1 < width and _is_comment(cells[0], may_be_text=starts_with_text):
             continue
         if len(cells) != width:
             if delimiter and any(map(is_filled, cells[width:])):
@@ -54,5 +54,8 @@ def from_records(
     return Table(name, header, columns, lines)
 
 
-def _is_comment(cell: object) -> bool:
-    return isinstance(cell, str) and cell.lstrip(" ").startswith(("#", "```"))
+def _is_comment(cell: object, *, may_be_text: bool) -> bool:
+    """Or the fence that ends a block of Markdown. A text may well start with a hashtag."""
+    if not isinstance(cell, str):
+        return False
+    return cell.strip() == "```" if may_be_text else cell.lstrip(" ").startswith(("#", "```"))
