@@ -132,3 +132,11 @@ def test_audio_and_images_cannot_share_an_encoder_unawares(tmp_path):
     table = simulated.write(tmp_path / "t.csv", simulated.rows(tmp_path, "audio", "deep", count=16))
     with pytest.raises(DataError, match="give 'left' kind = \"audio\""):
         lw.train(tasks.adding(), table)
+
+
+def test_concepts_of_one_type_in_one_sentence_get_their_own_shelves():
+    task = lw.Knowledge.from_tables(
+        tasks.adding().tables | {"inputs": {"both": {"shows": ["a", "b"], "kind": "text"}}}
+    )
+    run = lw.train(task, [{"both": "one and two", "y": 3}] * 4, epochs=1)
+    assert [shelf.concept for shelf in run.evaluation.gallery] == [*"aaaabbbb"]

@@ -12,7 +12,7 @@ from longway.teaching.material import Item
 from longway.teaching.sheets import Reply
 from longway.teaching.teacher import Teacher
 from longway.training.runs.answers import Ledger, count_inputs
-from longway.training.scoring.predictions import kinds
+from longway.training.scoring.gallery import shelved
 from longway.training.scoring.rivals import count_in_words
 from longway.training.scoring.surveys import survey
 
@@ -169,7 +169,7 @@ class Session:
         named = survey(self._teacher.run.model.perception, material.train.rows(rows)).named
         shown_by = {slot: name for name, item in material.inputs.items() for slot in item.slots}
         shelves = []
-        for concept, slots in kinds(knowledge, knowledge.concept_slots).items():
+        for concept, slots in shelved(knowledge).items():
             for position, value in enumerate(
                 knowledge.slots[slots[0]].domain.values[:_MOST_VALUES]
             ):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from longway.data.examples import Examples
 from longway.data.inputs.decoding import sounds
+from longway.knowledge import Knowledge
 from longway.knowledge.variables import show
 from longway.training.scoring.predictions import Predictions, kinds
 
@@ -35,12 +36,24 @@ class Shelf(BaseModel):
     exhibits: list[Exhibit]
 
 
+def shelved(knowledge: Knowledge) -> dict[str, list[int]]:
+    """The concept slots that share shelves. Two that one input shows could not be told apart."""
+    shown_by = {slot: item.name for item in knowledge.declared.inputs for slot in item.slots}
+    groups = {}
+    for name, slots in kinds(knowledge, knowledge.concept_slots).items():
+        if len({shown_by[slot] for slot in slots}) == len(slots):
+            groups[name] = slots
+        else:
+            groups |= {knowledge.slots[slot].name: [slot] for slot in slots}
+    return groups
+
+
 def gallery(examples: Examples, predictions: Predictions) -> list[Shelf]:
     """A random sample for each value, not the surest inputs, which would hide a merge."""
     knowledge, random = examples.knowledge, np.random.default_rng(0)
     shown_by = {slot: item.name for item in knowledge.declared.inputs for slot in item.slots}
     shelves: list[Shelf] = []
-    for concept, slots in kinds(knowledge, knowledge.concept_slots).items():
+    for concept, slots in shelved(knowledge).items():
         for position, value in enumerate(
             knowledge.slots[slots[0]].domain.values[: _MOST_VALUES - len(shelves)]
         ):
