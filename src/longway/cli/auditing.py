@@ -35,7 +35,7 @@ from longway.text import grid
 
 Data = Annotated[
     Path | None,
-    typer.Option(metavar="CSV", help="A data table. What its training rows record counts."),
+    typer.Option(metavar="TABLE", help="A data table. What its training rows record counts."),
 ]
 Maps = Annotated[
     Extractor, typer.Option(help="Which maps from true to predicted concepts are possible.")
@@ -45,7 +45,7 @@ Annotations = Annotated[
     typer.Option(metavar="NAME[=VALUE]", help="An annotated type, concept or value. Repeatable."),
 ]
 AnnotatedRows = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="Support rows that are annotated.")
+    Path | None, typer.Option(metavar="TABLE", help="Support rows that are annotated.")
 ]
 AnnotatedConcepts = Annotated[
     list[str] | None,

@@ -26,7 +26,9 @@ Labels = Annotated[
 ]
 SupportPath = Annotated[
     Path | None,
-    typer.Option(metavar="CSV", help="The true concept vectors in the data: a column per concept."),
+    typer.Option(
+        metavar="TABLE", help="The true concept vectors in the data: a column per concept."
+    ),
 ]
 EncoderName = Annotated[
     str | None,

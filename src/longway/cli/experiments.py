@@ -117,7 +117,7 @@ def reproduce(
 @with_flags(Settings, but=["seed"])
 def sweep(
     task: TaskPath,
-    data: Annotated[Path, typer.Option(metavar="CSV", help="The data table. It needs val rows.")],
+    data: Annotated[Path, typer.Option(metavar="TABLE", help="The data table. It needs val rows.")],
     out: Folder,
     grid: Annotated[
         list[str] | None,

@@ -32,7 +32,9 @@ def with_flags(
                     "" if field.default is None else f" Default: {str(field.default).lower()}."
                 )
                 option = typer.Option(
-                    help=f"{field.description}{default}".replace("`", ""), show_default=False
+                    help=f"{field.description}{default}".replace("`", ""),
+                    show_default=False,
+                    metavar="<str>" if repeatable else None,
                 )
                 parameters.append(
                     inspect.Parameter(

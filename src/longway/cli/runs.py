@@ -40,7 +40,10 @@ Overwrite = Annotated[
 Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
 Backbone = Annotated[
     list[str] | None,
-    typer.Option(help="A backbone of the run that has to be downloaded, or has moved. Repeatable."),
+    typer.Option(
+        metavar="MODEL",
+        help="A backbone of the run that has to be downloaded, or has moved. Repeatable.",
+    ),
 ]
 
 
@@ -129,7 +132,7 @@ def check_out(out: Path, encoder: str | None, *inputs: object, report: bool = Fa
 def predict(
     run: RunPath,
     data: Table,
-    out: Annotated[Path, typer.Option(metavar="CSV", help="The table to write.")],
+    out: Annotated[Path, typer.Option(metavar="TABLE", help="The table to write.")],
     task: Annotated[
         Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
     ] = None,
@@ -169,7 +172,7 @@ def predict(
 def report(
     run: RunPath,
     data: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Evaluate on this table instead.")
+        Path | None, typer.Option(metavar="TABLE", help="Evaluate on this table instead.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="HTML", help="By default, RUN/report.html.")

@@ -98,7 +98,7 @@ def _run_to_teach(
 def ask(
     run: RunPath,
     data: Table,
-    out: Annotated[Path, typer.Option(metavar="CSV", help="The table of questions to write.")],
+    out: Annotated[Path, typer.Option(metavar="TABLE", help="The table of questions to write.")],
     count: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most inputs to ask about.")
     ] = None,
@@ -144,7 +144,7 @@ def answer(
     run: RunPath,
     data: Table,
     answers: Annotated[
-        Path, typer.Option(metavar="CSV", help="The questions, with your answers filled in.")
+        Path, typer.Option(metavar="TABLE", help="The questions, with your answers filled in.")
     ],
     encoder: EncoderName = None,
     device: Device = "cpu",
@@ -164,7 +164,9 @@ def diagnose(
     task: TaskPath,
     predictions: Annotated[
         Path,
-        typer.Option(metavar="CSV", help="Predicted concepts, observed labels, and any true_NAME."),
+        typer.Option(
+            metavar="TABLE", help="Predicted concepts, observed labels, and any true_NAME."
+        ),
     ],
     labels: Labels = None,
     time_limit: TimeLimit = DEFAULT_SECONDS,

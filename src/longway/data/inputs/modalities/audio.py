@@ -58,11 +58,8 @@ class Spectrograms(InputFormat, frozen=True):
         return cls(shape=(_BANDS, min(max(frames, _LEAST_FRAMES), _MOST_FRAMES)), rate=rate)
 
     def decode(self, value: Any, note: Note) -> Tensor:
-        return (
-            (_spectrogram(sounds.waveform(value, self.rate), self.rate, self.shape) * 255)
-            .round()
-            .byte()
-        )
+        levels = _spectrogram(sounds.waveform(value, self.rate), self.rate, self.shape)
+        return (levels * 255).round().byte()
 
     def network(self, shape: Shape, outputs: int) -> nn.Module:
         return SoundNet(shape, outputs)

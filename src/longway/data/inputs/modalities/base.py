@@ -67,11 +67,11 @@ class InputFormat(BaseModel, Modality, frozen=True):
         return lambda values: [self._attempt(value) for value in values]
 
     def _attempt(self, value: Any) -> Decoded:
+        if isinstance(value, DataError):
+            return value, []
         notes: list[str] = []
         try:
-            return value if isinstance(value, DataError) else self.decode(
-                value, notes.append
-            ), notes
+            return self.decode(value, notes.append), notes
         except DataError as error:
             return error, []
 
