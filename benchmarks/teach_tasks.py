@@ -26,14 +26,14 @@ CELL_TYPES = {"pink": "Neutrophil", "red": "Eosinophil", "purple": "Basophil"}
 
 
 def write(path, rows):
-    with open(path, "w", newline="") as stream:
+    with open(path, "w", newline="", encoding="utf-8") as stream:
         writer = csv.DictWriter(stream, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
 
 
 def read(path):
-    with open(path, newline="") as stream:
+    with open(path, newline="", encoding="utf-8-sig") as stream:
         return list(csv.DictReader(stream))
 
 
