@@ -14,7 +14,7 @@ import inputs_tasks
 import numpy as np
 import teach
 import teach_tasks
-from inputs_tasks import ASPECTS, CONDITIONS
+from inputs_tasks import ASPECTS
 from teach import Script, annotated_at_random, longway, predicted_on_test, train, untaught
 from teach_tasks import read, write
 
@@ -29,24 +29,24 @@ def from_sums(folder, seed):
     """With no answer at all, after guided and after plain training."""
     guided = untaught(folder, seed)
     train(folder, "plain", seed)
-    found = {run: accuracies(folder, run, "ab") for run in ("untaught", "plain")}
+    found = {run: accuracies(folder, run) for run in ("untaught", "plain")}
     return found | {"seconds": guided["seconds"]}
 
 
-def columns(folder, run, names):
+def columns(folder, run):
     """For each concept, the truth and the prediction on the test rows that have a truth."""
     rows = list(zip(*predicted_on_test(folder, run), strict=True))
-    for name in names:
+    for name in lw.Knowledge.load(folder / "task.toml").concepts:
         pairs = [(true[name].lower(), own[name].lower()) for true, own in rows if true[name]]
-        yield np.array(pairs).T
+        yield name, *np.array(pairs).T
 
 
-def accuracies(folder, run, names):
-    return [float(np.mean(true == own)) for true, own in columns(folder, run, names)]
+def accuracies(folder, run):
+    return {name: float(np.mean(true == own)) for name, true, own in columns(folder, run)}
 
 
 def f1_scores(folder, run):
-    return [lw.metrics.macro_f1(*pair) for pair in columns(folder, run, CONDITIONS)]
+    return {name: lw.metrics.macro_f1(true, own) for name, true, own in columns(folder, run)}
 
 
 def conditions(folder, seed):
@@ -61,7 +61,7 @@ def conditions(folder, seed):
 
 
 def aspects(folder, run):
-    return float(np.mean(accuracies(folder, run, ASPECTS)))
+    return float(np.mean([*accuracies(folder, run).values()]))
 
 
 def reviews(folder, seed, *, at_random=False):
@@ -123,17 +123,17 @@ teach.KINDS |= {
 EXPERIMENTS = [
     *("conditions:mushroom", "sums:spoken-sums", "taught:spoken-even-odd"),
     *("sums:spoken-and-written", "supervised:cebab", "chosen:cebab", "drawn:cebab"),
-    "random:spoken-even-odd",
+    *("random:spoken-even-odd", "conditions:mushroom-other"),
 ]
 
 
 def leaves(found, path=()):
     """Each number of a result, with the keys that lead to it."""
-    if not isinstance(found, dict | list):
+    if not isinstance(found, dict):
         yield " ".join(path), found
         return
-    for key, value in found.items() if isinstance(found, dict) else enumerate(found):
-        yield from leaves(value, (*path, str(key)))
+    for key, value in found.items():
+        yield from leaves(value, (*path, key))
 
 
 def main(root, *jobs):

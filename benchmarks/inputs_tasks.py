@@ -24,6 +24,13 @@ CONDITIONS = {
     ),
     "white_on_leaves": lambda row: row["habitat"] + row["cap_colour"] == "lw",
 }
+OTHER_CONDITIONS = {
+    "large_ring": lambda row: row["ring_type"] == "l",
+    "red_gills_on_waste": lambda row: row["gill_colour"] + row["habitat"] == "ew",
+    "sunken_cap": lambda row: row["cap_shape"] == "s",
+    "yellow_veil": lambda row: row["veil_colour"] == "y",
+}
+"""Our own, and never used while the teaching was developed. They have nothing to do with poison."""
 ASPECTS = ["food", "service", "ambiance", "noise"]
 
 
@@ -69,25 +76,26 @@ def spoken_and_written(folder, seed):
     sums(folder, seed, spoken(folder), written(folder, seed), ALL_PAIRS, inputs)
 
 
-def mushroom(folder, seed):
+def mushroom(folder, seed, conditions=CONDITIONS):
     """The letters as they are. A quarter of the rows with each set of conditions are test rows."""
     lines = (Path(os.environ["LONGWAY_DATA"]) / "mushroom" / "agaricus-lepiota.data").read_text()
     rows = [dict(zip(MUSHROOM_COLUMNS.split(), n.split(","), strict=True)) for n in lines.split()]
     groups = {}
     for row in rows:
-        row |= {name: holds(row) for name, holds in CONDITIONS.items()}
-        row["poisonous"] = row["poisonous"] == "p"
-        groups.setdefault(tuple(row[name] for name in CONDITIONS), []).append(row)
+        holding = {name: holds(row) for name, holds in conditions.items()}
+        label = row["poisonous"] == "p" if conditions is CONDITIONS else any(holding.values())
+        row |= holding | {"poisonous": label}
+        groups.setdefault(tuple(holding.values()), []).append(row)
     random = np.random.default_rng(seed)
     for group in groups.values():
         for place, row in zip(random.permutation(len(group)), group, strict=True):
             row["split"] = "test" if place < len(group) / 4 else "train"
     write(folder / "truth.csv", rows)
     lw.Knowledge(
-        concepts=dict.fromkeys(CONDITIONS, "bool"),
+        concepts=dict.fromkeys(conditions, "bool"),
         labels={"poisonous": "bool"},
-        rules={"rule": f"poisonous == ({' or '.join(CONDITIONS)})"},
-        inputs={"mushroom": {"shows": list(CONDITIONS), "columns": "*"}},
+        rules={"rule": f"poisonous == ({' or '.join(conditions)})"},
+        inputs={"mushroom": {"shows": list(conditions), "columns": "*"}},
     ).save(folder / "task.toml")
 
 
@@ -116,5 +124,6 @@ BUILDERS = {
     "spoken-even-odd": lambda folder, seed: spoken_sums(folder, seed, EVEN_ODD),
     "spoken-and-written": spoken_and_written,
     "mushroom": mushroom,
+    "mushroom-other": lambda folder, seed: mushroom(folder, seed, OTHER_CONDITIONS),
     "cebab": cebab,
 }
