@@ -75,6 +75,7 @@ class Declarations:
         self.slot_index = {slot.name: index for index, slot in enumerate(self.slots)}
         self.encoders = self._encoders(self._inputs(tables["inputs"]))
         self.inputs = [item for encoder in self.encoders for item in encoder.inputs]
+        self.shown_by = {slot: item.name for item in self.inputs for slot in item.slots}
         self.names = {*self.variables, *(item.name for item in self.inputs)}
 
     def _error(

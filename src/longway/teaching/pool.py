@@ -85,9 +85,7 @@ class Pool:
         modality = self._perception.modality(self.index, first)
         if not modality.comparable(first):
             return None
-        chunks = np.array_split(numbers, 1 + len(numbers) // 128)
-        summaries = torch.cat([modality.summary(self.inputs(chunk)) for chunk in chunks])
-        return modality.spaced(summaries).nan_to_num()
+        return modality.points(self.inputs, numbers).nan_to_num()
 
     def left_open(self, outputs: list[int]) -> NDArray[np.bool_]:
         """The inputs for which the table and the rules allow several values of some output."""

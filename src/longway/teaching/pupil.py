@@ -147,8 +147,7 @@ class Pupil:
 
     @property
     def _beyond_renaming(self) -> bool:
-        pools = list(filter(is_compound, self.pools))
-        if not pools or (said := self.said) is None:
+        if (said := self.said) is None or not (pools := list(filter(is_compound, self.pools))):
             return False
         answers = self.weighing.evidence_in(said)
         return any(beyond_renaming(pool, self.posterior, answers[pool.index]) for pool in pools)

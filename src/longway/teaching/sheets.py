@@ -111,7 +111,7 @@ def _reply(table: Table, line: int, material: Material) -> Reply | None:
     if number not in material.row_numbered:
         written = tidy(table.column("row")[line])
         raise DataError(f"{table.place(line, 'row')}: {source} has no training row {written!r}.")
-    shown_by = next(name for name, item in material.inputs.items() if slot in item.slots)
+    shown_by = knowledge.declared.shown_by[slot]
     item = Item(material.row_numbered[number], shown_by)
     asked = "" if table.find("file") is None else table.column("file")[line]
     same = _same_text if material.inputs[shown_by].kind == "text" else _same_path

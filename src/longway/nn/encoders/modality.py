@@ -1,8 +1,11 @@
 """What training needs to know of a kind of input. `longway.data` has an object for each kind."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -48,6 +51,13 @@ class Modality:
     def spaced(self, summaries: Tensor) -> Tensor:
         """Features have any units, and so each is standardised."""
         return (summaries - summaries.mean(0)) / summaries.std(0).clamp(min=1e-12)
+
+    def points(
+        self, inputs_of: Callable[[NDArray[np.int64]], Tensor], items: NDArray[np.int64]
+    ) -> Tensor:
+        """The `spaced` summaries of many items, whose inputs are read a few at a time."""
+        chunks = np.array_split(items, 1 + len(items) // 128)
+        return self.spaced(torch.cat([self.summary(inputs_of(chunk)) for chunk in chunks]))
 
     def side_by_side(self) -> "Modality":
         """That of several such inputs, joined along their last axis."""

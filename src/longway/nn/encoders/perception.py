@@ -69,7 +69,7 @@ class Perception(nn.Module):
         self.augmented_share: float = 1
         """The share of the inputs that are perturbed, if any are."""
         self.encoders = encoders_of(knowledge, extractor)
-        shown_by = {s: i.name for i in knowledge.declared.inputs for s in i.slots}
+        shown_by = knowledge.declared.shown_by
         self.feeds = [
             [list(dict.fromkeys(shown_by[slot] for slot in item.slots)) for item in encoder.inputs]
             for encoder in self.encoders

@@ -167,7 +167,7 @@ class Session:
         most = 1 + 2 * _GALLERY_ROWS // len(material.inputs)
         rows = random.permutation(len(material.train))[:most]
         named = survey(self._teacher.run.model.perception, material.train.rows(rows)).named
-        shown_by = {slot: name for name, item in material.inputs.items() for slot in item.slots}
+        shown_by = knowledge.declared.shown_by
         shelves = []
         for concept, slots in shelved(knowledge).items():
             for position, value in enumerate(

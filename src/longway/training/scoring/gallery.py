@@ -38,7 +38,7 @@ class Shelf(BaseModel):
 
 def shelved(knowledge: Knowledge) -> dict[str, list[int]]:
     """The concept slots that share shelves. Two that one input shows could not be told apart."""
-    shown_by = {slot: item.name for item in knowledge.declared.inputs for slot in item.slots}
+    shown_by = knowledge.declared.shown_by
     groups = {}
     for name, slots in kinds(knowledge, knowledge.concept_slots).items():
         if len({shown_by[slot] for slot in slots}) == len(slots):
@@ -51,7 +51,7 @@ def shelved(knowledge: Knowledge) -> dict[str, list[int]]:
 def gallery(examples: Examples, predictions: Predictions) -> list[Shelf]:
     """A random sample for each value, not the surest inputs, which would hide a merge."""
     knowledge, random = examples.knowledge, np.random.default_rng(0)
-    shown_by = {slot: item.name for item in knowledge.declared.inputs for slot in item.slots}
+    shown_by = knowledge.declared.shown_by
     shelves: list[Shelf] = []
     for concept, slots in shelved(knowledge).items():
         for position, value in enumerate(

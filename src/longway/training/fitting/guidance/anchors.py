@@ -55,8 +55,7 @@ class Anchors:
             return none
         pool = np.random.default_rng(0).permutation(total)[:_POOL]
         items = np.concatenate([self.items[self._scarce], pool])
-        chunks = np.array_split(items, 1 + len(items) // 128)
-        points = modality.spaced(torch.cat([modality.summary(self.inputs(c)) for c in chunks]))
+        points = modality.points(self.inputs, items)
         distinct = np.unique(points.numpy(), axis=0, return_index=True)[1]
         distinct = distinct[distinct >= len(self._scarce)]
         wanted = min(_TAUGHT + _HELD_OUT, len(distinct) // (3 * classes))  # well within one class
