@@ -111,6 +111,16 @@ def supervised(folder, seed):
     return {"full": aspects(folder, "full"), "commonest": float(np.mean(hits))}
 
 
+def rule_holds(folder, seed):
+    """The share of the training reviews with all four labels whose rating follows our rule."""
+    rows = [row for row in read(folder / "truth.csv") if row["split"] == "train"]
+    hits = []
+    for row in rows:
+        if all(opinions := [row[name] for name in ASPECTS]):
+            hits.append(row["good"] == str(opinions.count("positive") > opinions.count("negative")))
+    return {"share": float(np.mean(hits))}
+
+
 teach_tasks.BUILDERS |= inputs_tasks.BUILDERS
 teach.FLAGS["cebab"] = ["--contradictions", "noise", "--backbone", MINILM]
 teach.KINDS |= {
@@ -119,11 +129,12 @@ teach.KINDS |= {
     "chosen": reviews,
     "drawn": lambda folder, seed: reviews(folder, seed, at_random=True),
     "supervised": supervised,
+    "rule": rule_holds,
 }
 EXPERIMENTS = [
     *("conditions:mushroom", "sums:spoken-sums", "taught:spoken-even-odd"),
     *("sums:spoken-and-written", "supervised:cebab", "chosen:cebab", "drawn:cebab"),
-    *("random:spoken-even-odd", "conditions:mushroom-other"),
+    *("random:spoken-even-odd", "conditions:mushroom-other", "rule:cebab"),
 ]
 
 
