@@ -13,6 +13,8 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
+import simulated
 import tasks
 
 import longway as lw
@@ -86,6 +88,30 @@ def _store_runs():
     Path("stream-predictions.json").write_text(json.dumps(run.predict("later.csv")) + "\n")
 
 
+def _store_modalities():
+    """A run with one simulated input of each modality, and its predictions."""
+    random, rows, inputs = np.random.default_rng(0), [], {}
+    for name in simulated.MAKERS:
+        inputs[f"{name}_input"] = simulated.declaration(name, f"{name}_input", name)
+    task = lw.Knowledge(
+        concepts=dict.fromkeys(simulated.MAKERS, "0..1"),
+        labels={"y": "0..4"},
+        rules={"sum": f"y == {' + '.join(simulated.MAKERS)}"},
+        inputs=inputs,
+    )
+    for number, digit in enumerate([0, 1] * 3):
+        row = dict.fromkeys(simulated.MAKERS, digit) | {"y": 4 * digit}
+        for name, make in simulated.MAKERS.items():
+            cells = make(digit, random, Path(f"{name}-{number}"))
+            row |= {f"{name}_input{key}": cell for key, cell in cells.items()}
+        rows.append(row)
+    table = simulated.write("modalities.csv", rows)
+    # Few steps: confidences near 1 would hide a change in how an input is read.
+    settings = {"epochs": 10, "learning_rate": 0.01, "guided": False}
+    run = lw.train(task, table, out="modalities", encoders=tasks.linear, **settings)
+    Path("modalities-predictions.json").write_text(json.dumps(run.predict(table)) + "\n")
+
+
 if __name__ == "__main__":
     listed = STORED / "names.txt"
     names = {*public_names(), *(listed.read_text().splitlines() if listed.exists() else ())}
@@ -98,3 +124,6 @@ if __name__ == "__main__":
         folder.mkdir(exist_ok=True)
         os.chdir(folder)
         _store_runs()
+        _store_modalities()
+        for lock in Path().glob("*/.lock"):
+            lock.unlink()

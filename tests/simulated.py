@@ -52,15 +52,22 @@ MAKERS = {"text": text, "audio": audio, "deep": deep, "columns": columns}
 DECLARED = {"text": "text", "audio": "audio"}
 
 
+def declaration(modality, name, concept):
+    """The entry `name` of a task's `[inputs]`."""
+    entry = {"shows": [concept]}
+    if modality == "columns":
+        entry["columns"] = f"{name}_*"
+    elif modality in DECLARED:
+        entry["kind"] = DECLARED[modality]
+    return entry
+
+
 def task(left, right=None):
     """`tasks.adding`, with inputs of two modalities."""
-    inputs = {}
-    for side, concept, modality in (("left", "a", left), ("right", "b", right or left)):
-        inputs[side] = {"shows": [concept]}
-        if modality == "columns":
-            inputs[side]["columns"] = f"{side}_*"
-        elif modality in DECLARED:
-            inputs[side]["kind"] = DECLARED[modality]
+    inputs = {
+        "left": declaration(left, "left", "a"),
+        "right": declaration(right or left, "right", "b"),
+    }
     return lw.Knowledge.from_tables(tasks.adding().tables | {"inputs": inputs})
 
 

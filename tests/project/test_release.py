@@ -18,11 +18,12 @@ from longway.errors import DataError
 from longway.training.runs.folder import read_tensors
 
 SOURCE = Path(lw.__file__).parent
+FORMATS = sorted(STORED.glob("format-*"))
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / "format-1", tmp_path / "stored"))
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
 
 
 def test_every_released_name_is_still_there():
@@ -33,6 +34,7 @@ def test_every_released_name_is_still_there():
     assert not {n for n in gone if not (n.endswith("=)") and f"{n.split('(')[0]}(**)" in now)}
 
 
+@pytest.mark.parametrize("stored", FORMATS[:1], indirect=True)
 def test_a_finished_run_opens(stored):
     run = lw.Run.load("finished", encoders=tasks.linear)
     scores = run.score(tasks.biased_examples().split("test"))
@@ -54,8 +56,8 @@ def test_an_interrupted_run_resumes(stored, name, first):
     run = lw.Run.load(name, encoders=tasks.linear)
     assert (steps[0].stage, steps[0].step) == (first, 1 + 3 * len(before["history"]))
     assert run.record.history[: len(before["history"])] == before["history"]
-    trials = [trial.model_dump(exclude_defaults=True) for trial in run.record.trials[:2]]
-    assert trials == before["trials"][:2]
+    for trial, kept in zip(run.record.trials[:2], before["trials"][:2], strict=True):
+        assert trial.model_dump(include=set(kept)) == kept
     assert run.predict("first.csv")["a"][:8] == [a for a, _ in tasks.BIASED]
     assert run.evaluation.verdict.status == "clean"
 
@@ -74,6 +76,14 @@ def test_a_stream_predicts_as_it_did_and_takes_a_task(stored):
     assert run.record.stream.tasks == ["first", "later"]
     assert run.record.stream.matrix("class_il_y")[-1] == [1, 1]
     assert {run.evaluate(name).split for name in ("first.csv", "later.csv")} == {"train"}
+
+
+@pytest.mark.parametrize("stored", FORMATS[1:], indirect=True)
+def test_each_modality_is_read_as_it_was(stored):
+    found = lw.Run.load("modalities", encoders=tasks.linear).predict("modalities.csv")
+    for name, column in json.loads(Path("modalities-predictions.json").read_text()).items():
+        assert found[name] == pytest.approx(column, abs=2e-4)
+    assert "<audio" in lw.report.write_report("modalities").read_text("utf-8")
 
 
 def test_the_version():
