@@ -215,19 +215,20 @@ class Trainer:
         """A step on each batch, out of the `steps` of a stage. Returns the mean loss."""
         task, callback = self.lesson.task, self.observers.callback
         title = stage if task is None else f"task {task}: {stage}"
-        losses = []
+        # A running sum: a small tensor kept from each step fragments the heap, which then grows.
+        total, done = torch.zeros(()), 0
         set_training(self._trained, but=self.learner.frozen)
         for done, (number, batch) in enumerate(numbered, 1):
             self._anneal(number / steps if stage == "training" else 0)
             step = self.step(batch, optimizer, number)
-            losses.append(step.loss.detach())
+            total = total + step.loss.detach()
             self.observers.progress(title, max(0, number + 1), steps)
             if callback is not None:
                 values = {name: term.item() for name, term in step.terms.items()}
-                values["loss"] = losses[-1].item()
+                values["loss"] = step.loss.item()
                 values["learning_rate"] = optimizer.learning_rate(number)
                 callback(StepMetrics(task, stage, max(done, number + 1), values))
-        mean = float(torch.stack(losses).mean())
+        mean = float(total / done)
         if not math.isfinite(mean):
             raise DataError(f"the loss became {mean}. {_DIVERGED}")
         return mean
