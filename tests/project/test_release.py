@@ -58,6 +58,7 @@ def test_an_interrupted_run_resumes(stored, name, first):
     assert run.record.history[: len(before["history"])] == before["history"]
     for trial, kept in zip(run.record.trials[:2], before["trials"][:2], strict=True):
         assert trial.model_dump(include=set(kept)) == kept
+        assert not trial.model_dump(exclude=set(kept), exclude_defaults=True)
     assert run.predict("first.csv")["a"][:8] == [a for a, _ in tasks.BIASED]
     assert run.evaluation.verdict.status == "clean"
 
