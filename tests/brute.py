@@ -1,10 +1,13 @@
 """Slow and obvious answers, and generated tasks to put to them. Python itself runs the rules."""
 
 import ast
+import contextlib
 import itertools
 import math
+from random import Random
 
 from longway import Knowledge
+from longway.errors import TaskError
 
 
 def _spread(arguments):
@@ -116,6 +119,24 @@ def random_task(random):
         labels={"y": "-1..2"},
         rules=rules,
     )
+
+
+def any_task(seed):
+    source = Random(seed)
+    while True:
+        with contextlib.suppress(TaskError):
+            return random_task(source)
+
+
+def clauses(random):
+    """Few and short, so that they fall apart. The last two variables are labels."""
+    names = [*(f"c[{i}]" for i in range(7)), "y[0]", "y[1]"]
+    literals = (random.sample(names, random.choice([1, 2, 2, 3, 3, 3])) for _ in range(8))
+    rules = {
+        str(number): " or ".join(random.choice(["", "not "]) + name for name in clause)
+        for number, clause in enumerate(literals)
+    }
+    return Knowledge(concepts={"c": "bool[7]"}, labels={"y": "bool[2]"}, rules=rules)
 
 
 class Maps:

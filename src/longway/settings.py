@@ -9,8 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from longway.errors import LongwayError, suggest
 from longway.knowledge.extractors import Architecture
+from longway.knowledge.inference import SAMPLES, Inference
 
-Method = Literal["dpl", "sl", "ltn", "cbm"]
+Method = Literal["dpl", "sl", "ltn", "cbm", "spl"]
 StrategyName = Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"]
 Backbones = str | Sequence[str] | Mapping[str, str] | None
 _LEAST_EPOCHS, _LEAST_STEPS = 5, 800
@@ -31,7 +32,11 @@ class Settings(BaseModel):
     )
 
     method: Method = "dpl"
-    """DeepProbLog, Semantic Loss, Logic Tensor Networks, or the concept bottleneck."""
+    """DeepProbLog, Semantic Loss, Logic Tensor Networks, concept bottleneck, constrained output."""
+    inference: Inference = "exact"
+    """For rules that are too large to be exact. `longway check` says which a task needs."""
+    samples: int = Field(SAMPLES, ge=1, le=1_000_000)
+    """For sampled inference, the samples for each row."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the weights, the batches and the augmentation."""
     epochs: int | None = Field(None, ge=1)
@@ -50,7 +55,7 @@ class Settings(BaseModel):
     """Warp images, retime sounds, add noise to features. Not where pose or timing is a concept."""
 
     guided: bool | None = None
-    """Start from the best of several guided trials. By default, if annotated and not cbm."""
+    """Start from the best of several guided trials. By default, if annotated and not cbm or spl."""
     restarts: int = Field(8, ge=1)
     """The most trials of guided training."""
     trial_steps: int = Field(250, ge=1)

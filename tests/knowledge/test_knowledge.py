@@ -217,8 +217,9 @@ def test_from_function():
             assert tabulated.diagram.fix(known).empty == ruled.diagram.fix(known).empty
     with pytest.raises(TaskError, match="y = 99, which is outside"):
         Knowledge.from_function(lambda d, op: 99, **tables)
+    black_box = Knowledge.from_function(sum, concepts={"d": "0..9[9]"}, labels={"y": "0..81"})
     with pytest.raises(LimitError, match="Write it as a rule"):
-        Knowledge.from_function(sum, concepts={"d": "0..9[9]"}, labels={"y": "0..81"})
+        black_box.require_models()
 
 
 def test_encode_and_decode():

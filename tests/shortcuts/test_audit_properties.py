@@ -141,6 +141,7 @@ def refuse_to_compile(monkeypatch, form):
         raise LimitError("too large")
 
     monkeypatch.setattr(forms.Forms, "whole", whole)
+    monkeypatch.setattr(forms.Forms, "small", None)
     monkeypatch.setattr(splitting, "_SMALL_ATOM", 0)
     if form != "parts":
         monkeypatch.setattr(forms.Forms, "parts", None)

@@ -22,7 +22,7 @@ _COMMANDS = {
     "ask": "teaching",
     "answer": "teaching",
     "diagnose": "teaching",
-    "check": "auditing",
+    "check": "checking",
     "audit": "auditing",
     "plan": "auditing",
     "train": "runs",

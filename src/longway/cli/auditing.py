@@ -1,12 +1,11 @@
 """`check`, `audit` and `plan`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from longway import integers, shortcuts
+from longway import shortcuts
 from longway.cli.common import (
     EncoderName,
     Json,
@@ -18,20 +17,18 @@ from longway.cli.common import (
     import_factory,
     rules_of,
 )
-from longway.errors import LimitError, LongwayError, listing
+from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.shortcuts.problem.clock import (
     DEFAULT_SECONDS,
     HALTS,
     INTERRUPTED,
     Clock,
-    OutOfTimeError,
     why_stopped,
 )
 from longway.shortcuts.problem.posing import Options, opened
 from longway.shortcuts.problem.problem import Extractor
 from longway.shortcuts.problem.support import Contradictions
-from longway.text import grid
 
 Data = Annotated[
     Path | None,
@@ -102,45 +99,6 @@ def _load_in_time(
     with clock.watching():
         knowledge = Knowledge.load(task, labels=labels)
         return knowledge, opened(knowledge, options)
-
-
-def check(
-    task: TaskPath,
-    labels: Labels = None,
-    as_json: Json = False,
-    time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Then give up. inf means no limit.")
-    ] = DEFAULT_SECONDS,
-) -> None:
-    """Validate a task, and say how large it is."""
-    try:
-        with Clock(time_limit).watching():
-            knowledge = Knowledge.load(task, labels=labels)
-            conflict = knowledge.conflict()
-            valid = knowledge.vectors.count
-    except OutOfTimeError:
-        raise LimitError(
-            f"{task}: the rules were not read and compiled within {time_limit:g} s. Raise "
-            "--time-limit."
-        ) from None
-    observed = knowledge.concept_slots + knowledge.given_slots
-    worlds = math.prod(len(knowledge.slots[slot].domain) for slot in observed)
-    sizes = {
-        "concepts": len(knowledge.concept_slots),
-        "labels": len(knowledge.label_slots),
-        "given": len(knowledge.given_slots),
-        "rules": len(knowledge.rules),
-        "encoders": len(knowledge.encoders),
-        "edges": 0 if conflict else knowledge.diagram.edges,
-    }
-    facts = {"satisfiable": not conflict, "deterministic": knowledge.deterministic}
-    counts = {"models": knowledge.models, "valid_vectors": valid, "vectors": worlds}
-    brief = {key.replace("_", " "): integers.brief(n) for key, n in counts.items()}
-    text = f"{task}\n{grid(list((sizes | brief | facts).items()))}"
-    if conflict:
-        text += f"\n\nThese rules cannot hold together: {listing(conflict, 40)}."
-    digits = {key: integers.digits(n) for key, n in counts.items()}
-    emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
 
 
 def audit(

@@ -36,6 +36,12 @@ EncoderName = Annotated[
         metavar="MODULE:FACTORY", help="Your own function from (shape, outputs) to a torch module."
     ),
 ]
+FunctionName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:NAME", help="A Python function from the concepts to the labels, as a rule."
+    ),
+]
 OwnRules = Annotated[
     list[str] | None,
     typer.Option(
@@ -55,20 +61,32 @@ def emit(as_json: bool, data: Mapping[str, Any], text: object) -> None:
     print(json.dumps(data, allow_nan=False) if as_json else text)
 
 
-def import_factory(name: str | None) -> Any:
-    """The object that `--encoder module:factory` names. The working directory is searched first."""
-    if name is None:
-        return None
+def _imported(name: str, flag: str, form: str) -> Any:
+    """The object that `module:name` stands for. The working directory is searched first."""
     module, _, attribute = name.rpartition(":")
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, os.fspath(folder.resolve()))
     try:
-        factory = getattr(
+        return getattr(
             importlib.import_module(Path(module).stem if module.endswith(".py") else module),
             attribute,
         )
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise LongwayError(f"--encoder {name}: expected module:factory, but: {error}.") from None
+        raise LongwayError(f"{flag} {name}: expected {form}, but: {error}.") from None
+
+
+def import_function(name: str | None) -> Any:
+    if name is None:
+        return None
+    if not callable(function := _imported(name, "--function", "module:name")):
+        raise LongwayError(f"--function {name}: this is not a function.")
+    return function
+
+
+def import_factory(name: str | None) -> Any:
+    if name is None:
+        return None
+    factory = _imported(name, "--encoder", "module:factory")
     if not callable(factory) and not isinstance(factory, Mapping):
         raise LongwayError(f"--encoder {name}: this is not a function of (shape, outputs).")
     return factory

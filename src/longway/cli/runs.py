@@ -10,12 +10,14 @@ import typer
 import longway as lw
 from longway.cli.common import (
     EncoderName,
+    FunctionName,
     Json,
     OwnRules,
     SupportPath,
     TaskPath,
     emit,
     import_factory,
+    import_function,
     progress_bars,
     rules_of,
 )
@@ -59,10 +61,11 @@ def train(
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
+    function: FunctionName = None,
     **settings: Any,
 ) -> None:
     """Train on a data table. With annotations in it, the training is guided."""
-    knowledge = lw.Knowledge.load(task)
+    knowledge = lw.Knowledge.load(task, function=import_function(function))
     with progress_bars() as progress:
         run = lw.train(
             knowledge,
@@ -88,10 +91,11 @@ def continual(
     encoder: EncoderName = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
+    function: FunctionName = None,
     **settings: Any,
 ) -> None:
     """Learn the tasks of a table in turn. Run it again on RUN to resume, or to add tasks."""
-    knowledge = lw.Knowledge.load(task)
+    knowledge = lw.Knowledge.load(task, function=import_function(function))
     with progress_bars() as progress:
         run = lw.training.train_stream(
             knowledge,
@@ -112,21 +116,26 @@ def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
     if run.record.stream:
         findings["stream"] = run.record.stream.summary()
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
+    findings["approximation"] = run.approximation()
     findings |= {"rivals": run.rivals.to_json(), "warnings": run.warnings + run.rivals.warnings}
     emit(as_json, {"run": str(out), **findings}, text)
 
 
-def load(path: Path, encoder: str | None, device: str, backbone: list[str] | None) -> lw.Run:
-    run = lw.Run.load(path, encoders=import_factory(encoder), device=device)
+def load(
+    path: Path, encoder: str | None, function: str | None, device: str, backbone: list[str] | None
+) -> lw.Run:
+    own = {"encoders": import_factory(encoder), "function": import_function(function)}
+    run = lw.Run.load(path, device=device, **own)
     run.backbone = backbone
     return run
 
 
-def check_out(out: Path, encoder: str | None, *inputs: object, report: bool = False) -> None:
+def check_out(out: Path, imported: list[str | None], *inputs: object, report: bool = False) -> None:
     from longway.training.runs.writing import check_output  # it needs torch, unlike --help
 
-    module = (encoder or "").rpartition(":")[0]
-    check_output(out, [*inputs, module, module.replace(".", "/") + ".py"], report=report)
+    modules = [(name or "").rpartition(":")[0] for name in imported]
+    sources = [module.replace(".", "/") + ".py" for module in modules]
+    check_output(out, [*inputs, *modules, *sources], report=report)
 
 
 def predict(
@@ -143,19 +152,24 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column NAME=VALUE for each value.")
     ] = False,
+    function: FunctionName = None,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
-    check_out(out, encoder, data, task)
-    loaded = load(run, encoder, device, backbone)
+    check_out(out, [encoder, function], data, task)
+    loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
         examples = loaded.read(data, task=task, labelled=False)
-    check_out(out, encoder, loaded.record.data, *examples.files)
+    check_out(out, [encoder, function], loaded.record.data, *examples.files)
     columns = loaded.predict(
         examples, task=task and examples.knowledge, probabilities=probabilities
     )
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)
     warnings = [*examples.warnings, *loaded.rivals.warnings]
+    if approximation := loaded.approximation(task and examples.knowledge):
+        warnings.append(approximation)
+        if broken := list(columns.values())[-1].count(False):
+            warnings.append(f"{broken:,} row(s) break the rules. The last column marks them.")
     if not loaded.answers.ledger.applied:
         warnings.append(
             "The latest answers are kept, but not applied yet. `longway ask` does that."
@@ -181,10 +195,11 @@ def report(
     device: Device = "cpu",
     backbone: Backbone = None,
     as_json: Json = False,
+    function: FunctionName = None,
 ) -> None:
     """Write one HTML page that shows what a run has learnt."""
     out = out or run / "report.html"
-    check_out(out, encoder, data, report=True)
-    source = run if data is None else load(run, encoder, device, backbone)
+    check_out(out, [encoder, function], data, report=True)
+    source = run if data is None else load(run, encoder, function, device, backbone)
     page = lw.report.write_report(source, out, data=data)
     emit(as_json, {"report": str(page)}, f"Wrote {page}.")

@@ -14,11 +14,13 @@ import longway as lw
 from longway.cli.auditing import TimeLimit
 from longway.cli.common import (
     EncoderName,
+    FunctionName,
     Json,
     Labels,
     TaskPath,
     emit,
     import_factory,
+    import_function,
     progress_bars,
 )
 from longway.cli.flags import passed, with_flags
@@ -45,13 +47,14 @@ def teach(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Train a run that is there anew. Answers are kept.")
     ] = False,
+    function: FunctionName = None,
     **settings: Any,
 ) -> None:
     """Train, then settle what the concepts mean by answering a few questions in a local page."""
     from longway.teaching.page import Page  # it needs torch, unlike --help
 
     with Page(port) as page:  # a port that is taken is found out before the training
-        run = _run_to_teach(task, data, out, encoder, overwrite, passed(settings))
+        run = _run_to_teach(task, data, out, encoder, function, overwrite, passed(settings))
         with progress_bars() as run.progress:
             teacher = lw.teaching.Teacher(run, data)
             teacher.settle()
@@ -72,19 +75,21 @@ def _run_to_teach(
     data: Path,
     out: Path,
     encoder: str | None,
+    function: str | None,
     overwrite: bool,
     settings: dict[str, Any],
 ) -> lw.Run:
     from longway.training.runs.folder import RunFolder
 
-    knowledge, folder = lw.Knowledge.load(task), RunFolder(out)
+    knowledge = lw.Knowledge.load(task, function=import_function(function))
+    folder = RunFolder(out)
     if overwrite or not (folder.record.exists() and folder.read_record(finished=False).finished):
         with progress_bars() as progress:
             own: dict[str, Any] = {"encoders": import_factory(encoder), "progress": progress}
             return lw.train(
                 knowledge, data, guided=True, out=out, overwrite=overwrite, **own, **settings
             )
-    run = load(out, encoder, settings.pop("device", "cpu"), settings.get("backbone"))
+    run = load(out, encoder, function, settings.pop("device", "cpu"), settings.get("backbone"))
     asked = Settings.checked(**settings)
     changed = [name for name in settings if getattr(asked, name) != getattr(run.settings, name)]
     if changed or knowledge.tables != run.knowledge.tables:
@@ -110,15 +115,16 @@ def ask(
     device: Device = "cpu",
     backbone: Backbone = None,
     as_json: Json = False,
+    function: FunctionName = None,
 ) -> None:
     """Write the questions that are open now. Fill in their `answer` column for `longway answer`."""
     from longway.teaching.sheets import set_aside, write_questions
 
-    check_out(out, encoder, data)
-    loaded = load(run, encoder, device, backbone)
+    check_out(out, [encoder, function], data)
+    loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
         teacher = lw.teaching.Teacher(loaded, data)
-        check_out(out, encoder, loaded.record.data, *teacher.material.files)
+        check_out(out, [encoder, function], loaded.record.data, *teacher.material.files)
         questions = teacher.ask(count=count, check=check)
     warnings = loaded.rivals.warnings
     if copy := set_aside(out, teacher.material, loaded.answers.ledger):
@@ -150,9 +156,10 @@ def answer(
     device: Device = "cpu",
     backbone: Backbone = None,
     as_json: Json = False,
+    function: FunctionName = None,
 ) -> None:
     """Keep answers in the run, and rename or retrain it as they require."""
-    loaded = load(run, encoder, device, backbone)
+    loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
         outcome = loaded.answer(data, answers)
     summary = {"run": str(run), **outcome.to_json(), "metrics": loaded.metrics}

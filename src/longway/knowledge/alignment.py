@@ -21,14 +21,14 @@ def aligned(knowledge: Knowledge, other: Knowledge) -> Knowledge:
     if list(mine) == list(theirs):
         return other
     concepts = {name: other.tables["concepts"][name] for name in mine}
-    return Knowledge.from_tables(other.tables | {"concepts": concepts}, other.source)
+    return other.revised(concepts=concepts)
 
 
 def with_inputs_of(knowledge: Knowledge, other: Knowledge) -> Knowledge:
     """`other`'s rules, over the concepts and inputs of `knowledge`."""
     tables = aligned(knowledge, other).tables | {"inputs": knowledge.tables.get("inputs")}
     unchanged = repr(tables) == repr(other.tables)  # unlike ==, this minds the order
-    return other if unchanged else Knowledge.from_tables(tables, other.source)
+    return other if unchanged else other.revised(**tables | {"function": other.function})
 
 
 def rules_by_task(
@@ -56,6 +56,8 @@ def rules_by_task(
 def shared_labels(one: Knowledge, other: Knowledge) -> set[str]:
     """The labels that mean the same in both tasks, however their rules are named or written."""
     both = one.labels.keys() & other.labels.keys()
+    if one.function is not None or other.function is not None:
+        return both if one.tables == other.tables else set()
     alike = {label for label in both if _rules_on(one, label) == _rules_on(other, label)}
     return both if alike != both and _equivalent(one, other) else alike
 

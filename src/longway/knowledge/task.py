@@ -13,12 +13,16 @@ from longway.errors import DataError, LimitError, TaskError, listing, suggest
 from longway.knowledge import deadline, limits
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.conflicts import smallest_conflict
+from longway.knowledge.compiler.exact import ExactForms
+from longway.knowledge.compiler.factoring import Factoring, factorise
 from longway.knowledge.compiler.forms import Forms
-from longway.knowledge.compiler.terms import Expr, levels
+from longway.knowledge.compiler.terms import Expr
 from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.formats import dimacs
-from longway.knowledge.formats.tabulation import tabulate
+from longway.knowledge.formats.black_box import BlackBox
+from longway.knowledge.formats.functions import Function, Program, name_of
+from longway.knowledge.formats.tabulation import fits_a_table, tabulate
 from longway.knowledge.formats.toml import read_tables
 from longway.knowledge.rules.interpreter import Interpreter
 from longway.knowledge.rules.syntax import Rule
@@ -44,6 +48,8 @@ class Knowledge:
         concepts, labels, given: the variables by name, each with a `domain` and a `shape`.
         rules: the text of each rule.
         encoders: the networks that the task needs, each with a `name` and its `inputs`.
+        function: a Python function that must hold besides the rules, as `from_function` describes.
+            It is only a name if the task was read from a file, which never imports anything.
     """
 
     def __init__(
@@ -55,6 +61,7 @@ class Knowledge:
         types: Table | None = None,
         given: Table | None = None,
         inputs: Table | None = None,
+        function: Function | str | None = None,
         version: int = FORMAT_VERSION,
         source: str | Source = "the task",
     ) -> None:
@@ -69,6 +76,9 @@ class Knowledge:
         tables = {name: {} if t is None else t for name, t in zip(TABLES, passed, strict=True)}
         self.declared = Declarations(tables, self._source)
         self._tables = _plain(tables)
+        if not (function is None or callable(function) or (isinstance(function, str) and function)):
+            raise TaskError(f'{self.source}: function must be a name, such as "paths:shortest".')
+        self.function = function
         self.slots, self.encoders = self.declared.slots, self.declared.encoders
         self.concepts, self.concept_slots = self._of_role("concept")
         self.given, self.given_slots = self._of_role("given")
@@ -91,12 +101,16 @@ class Knowledge:
         return found, tuple(slot for variable in found.values() for slot in variable.slots)
 
     @classmethod
-    def load(cls, path: files.StrPath, *, labels: dimacs.Labels = None) -> Knowledge:
+    def load(
+        cls, path: files.StrPath, *, labels: dimacs.Labels = None, function: Function | None = None
+    ) -> Knowledge:
         """Read a TOML task file, or a DIMACS file.
 
         For DIMACS, `labels` names the variables that are labels (`"3,4"` or `[3, 4]`), or is
-        `"holds"` for one label: the truth of the formula.
+        `"holds"` for one label: the truth of the formula. `function` is as for `from_function`.
         """
+        if function is not None:
+            return cls.load(path, labels=labels).with_function(function)
         name = os.fspath(path)
         text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
         if files.suffix(path) in (".cnf", ".dimacs"):
@@ -121,20 +135,36 @@ class Knowledge:
         given: Table | None = None,
         inputs: Table | None = None,
     ) -> Knowledge:
-        """Tabulate `function`, which takes the concepts and givens and returns the labels.
+        """The task of a `function` that takes the concepts and givens, and returns the labels.
 
         It returns one value, a tuple or dict for several labels, or None where the concepts are
         impossible. If it takes the labels as arguments too, or there are none, it returns whether
         the combination is allowed.
+
+        With at most 100,000 combinations it is tabulated into rules. Otherwise it stays a black
+        box, which needs `inference="sampled"` and cannot be audited.
         """
         tables = {"types": types, "concepts": concepts, "labels": labels, "given": given}
-        declared = cls.from_tables(tables).declared
-        return cls.from_tables({**tables, "inputs": inputs, "rules": tabulate(function, declared)})
+        return cls.from_tables(tables | {"inputs": inputs}).with_function(function)
+
+    def with_function(self, function: Function) -> Knowledge:
+        """The task, in which `function` must hold besides the rules. See `from_function`."""
+        if not callable(function):
+            raise TaskError(f"function must be a Python function, not {function!r}.")
+        program = Program(function, self.declared)
+        if fits_a_table(program):
+            return self.revised(rules=self.rules | tabulate(program), function=None)
+        return self.revised(function=function)
+
+    def revised(self, **tables: Any) -> Knowledge:
+        """The task, with some of its tables replaced."""
+        return self.from_tables(self.tables | {"function": self.function} | tables, self._source)
 
     @property
     def tables(self) -> dict[str, Any]:
         """A copy of the tables that are not empty, as plain dicts, lists and strings."""
-        return {name: _plain(table) for name, table in self._tables.items() if table}
+        named = {} if self.function is None else {"function": name_of(self.function)}
+        return named | {name: _plain(table) for name, table in self._tables.items() if table}
 
     def save(self, path: files.StrPath) -> None:
         """Write the task as a TOML file."""
@@ -148,10 +178,10 @@ class Knowledge:
         kept = {name: text for name, text in self.rules.items() if name not in rules}
         lost.difference_update(*(self._mentioned[name] for name in kept))
         labels = {name: spec for name, spec in self._tables["labels"].items() if name not in lost}
-        return self.from_tables({**self.tables, "rules": kept, "labels": labels}, self._source)
+        return self.revised(rules=kept, labels=self._tables["labels"] if self.function else labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_tables, (self.tables, self.source)
+        return type(self).from_tables, (self.tables | {"function": self.function}, self.source)
 
     def __deepcopy__(self, memo: object) -> Knowledge:
         return self
@@ -177,7 +207,20 @@ class Knowledge:
     def forms(self) -> Forms:
         """The rules compiled in smaller pieces, which is possible where `diagram` is too large."""
         sizes = [len(slot.domain) for slot in self.slots]
-        return Forms(self.condition, sizes, self.label_slots, self.source)
+        arguments = self.condition, sizes, len(self.concept_slots), self.label_slots, self.source
+        if self.function is None:
+            return Forms(*arguments)
+        return BlackBox(*arguments, function=self.function, declared=self.declared)
+
+    @cached_property
+    def exact(self) -> ExactForms:
+        """What exact inference works on. That reaches much further than `diagram`."""
+        return ExactForms(self.forms)
+
+    @cached_property
+    def factoring(self) -> Factoring:
+        """The rules in parts that each allow exact inference. Raises `LimitError` if one cannot."""
+        return factorise(self.forms, list(self.conditions.values()), self.algebra.as_written)
 
     @property
     def _diagram(self) -> Diagram:
@@ -186,12 +229,13 @@ class Knowledge:
     @cached_property
     def diagram(self) -> Diagram:
         """The models, over all slots. Raises if there are none."""
-        self.require_models()
+        if self._diagram.empty:
+            self.require_models()
         return self._diagram
 
     def require_models(self) -> None:
         """Raise an error that names the rules at fault, if the rules cannot all hold."""
-        if self._diagram.empty:
+        if self.exact.empty:
             names = [repr(name) for name in self.conflict()]
             cause = f"rules {listing(names, 40)} contradict each other"
             raise TaskError(
@@ -201,7 +245,7 @@ class Knowledge:
     @property
     def models(self) -> int:
         """The number of assignments of all variables that satisfy the rules."""
-        return self._diagram.count
+        return self.exact.counts[0]
 
     @cached_property
     def vectors(self) -> Diagram:
@@ -211,7 +255,7 @@ class Knowledge:
     @property
     def deterministic(self) -> bool:
         """Whether no concept vector admits more than one label."""
-        return self.vectors.count == self.models
+        return self.exact.deterministic
 
     def conflict(self) -> list[str]:
         """A smallest set of rules that contradict each other; empty if the task has a model."""
@@ -219,18 +263,18 @@ class Knowledge:
         def holds(names: Sequence[str]) -> bool:
             condition = self.algebra.conjunction(self.conditions[name] for name in names)
             try:
-                return not self.compile(condition, sorted(levels(condition))).empty
+                return not self.forms.is_false(condition)
             except LimitError:
                 return True
 
-        return [] if self.models else smallest_conflict(list(self.rules), holds)
+        return smallest_conflict(list(self.rules), holds) if self.exact.empty else []
 
     def broken(self, known: Mapping[int, int]) -> list[str]:
         """The rules that cannot hold, each by itself, where slots have the `known` positions."""
         found = []
         for name, condition in self.conditions.items():
             with contextlib.suppress(LimitError):  # it may be small only beside the other rules
-                if self.forms.residual(condition, known).empty:
+                if self.forms.is_false(condition, known):
                     found.append(name)
         return found
 

@@ -1,4 +1,4 @@
-"""PyTorch modules: exact reasoning, the four predictors, loss terms and encoders."""
+"""PyTorch modules: reasoning, predictors, loss terms and encoders."""
 
 from longway.nn import papers
 from longway.nn.encoders.networks import MLP, SmallCNN, Standardise
@@ -7,6 +7,7 @@ from longway.nn.encoders.reconstruction import Reconstruction
 from longway.nn.model import Model
 from longway.nn.predictors import (
     ConceptBottleneck,
+    ConstrainedOutput,
     DeepProbLog,
     LogicTensorNetwork,
     Predictor,
@@ -22,6 +23,7 @@ __all__ = [
     "MLP",
     "ConceptBottleneck",
     "ConceptDistribution",
+    "ConstrainedOutput",
     "DeepProbLog",
     "LabelDistribution",
     "LogicTensorNetwork",

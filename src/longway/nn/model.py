@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from longway.nn.encoders.perception import Perception
-from longway.nn.predictors.losses import Reduction, concept_loss
+from longway.nn.predictors.losses import Reduction
 from longway.nn.predictors.predictor import Predictor
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
@@ -49,21 +49,31 @@ class Model(nn.Module):
         return loss
 
     def concept_loss(self, logits: Tensors, batch: Tensors) -> Tensor:
-        """The cross-entropy on the annotated concepts in `batch`, or 0 with none."""
+        """The predictor's loss on the annotated concepts in `batch`, or 0 with none."""
         concepts, mask = codec.observed(self.knowledge, batch, self.knowledge.concepts)
-        return concept_loss(self.knowledge, logits, concepts, mask=mask)
+        return self.predictor.concept_loss(self.with_given(logits, batch), concepts, mask)
 
-    def log_marginals(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        """Each concept's and label's log-probabilities: `(rows, *array_shape, n_values)`."""
-        return self.predictor.log_marginals(self.with_given(logits, batch))
+    def log_marginals(
+        self, logits: Tensors, batch: Tensors, values: Tensors | None = None
+    ) -> dict[str, Tensor]:
+        """Each concept's and label's log-probabilities: `(rows, *array_shape, n_values)`.
+
+        With `values`, each label has one entry, for its value there. A label may have very many.
+        """
+        if values is None:
+            return self.predictor.log_marginals(self.with_given(logits, batch))
+        return self.predictor.log_confidences(self.with_given(logits, batch), values)
 
     def decide(self, logits: Tensors, batch: Tensors) -> dict[str, Tensor]:
         """A value for each concept and label NAME, and its probability as `NAME_confidence`."""
         logits = self.with_given(logits, batch)
         shape = ConceptDistribution.of(self.knowledge, logits).batch_shape
-        result, marginals = self.predictor.predict(logits), self.predictor.log_marginals(logits)
+        result = self.predictor.predict(logits)
+        marginals = self.predictor.log_confidences(logits, result)
         for name, values in list(result.items()):
             found = codec.positions(self.knowledge.variable(name), values, shape, values)
+            if name in self.knowledge.labels:
+                found = torch.zeros_like(found)
             confidence = codec.picked(marginals[name], found).exp().clamp(max=1)
             result[codec.companion(self.knowledge, name, "confidence")] = confidence.reshape(
                 values.shape

@@ -14,7 +14,9 @@ from longway.shortcuts.plans.collecting import plan_collection
 from longway.shortcuts.plans.fixes import Fix
 from longway.shortcuts.plans.planning import Plan, plan
 from longway.shortcuts.problem.clock import Clock as Clock
+from longway.shortcuts.problem.clock import OutOfTimeError as OutOfTimeError
 from longway.shortcuts.problem.naming import Shortcut
+from longway.shortcuts.problem.posing import of_encoders as of_encoders
 from longway.shortcuts.problem.posing import pose as pose
 from longway.shortcuts.problem.problem import Problem as Problem
 from longway.shortcuts.problem.support import Support as Support

@@ -16,18 +16,23 @@ from longway.tables.table import refuse
 def consistent(knowledge: Knowledge, rows: Rows) -> NDArray[np.bool_]:
     """Which rows the rules allow, for some value of each unknown cell.
 
-    If the rules do not compile as a whole, a row with unknown concepts is checked against each
-    part of them that does.
+    Large rules are not compiled for this. A row with unknown concepts is then checked rule by rule,
+    and against any exact form that is at hand, so a contradiction may go unnoticed.
     """
     forms = knowledge.forms
-    if forms.compiles_quickly:
+    if forms.at_hand is not None:
         return _within(knowledge.diagram, rows)
     unknown = rows == UNKNOWN
     vague = unknown[:, knowledge.concept_slots].any(axis=1)
     allowed = np.ones(len(rows), bool)
     allowed[~vague] = forms.admits(rows[~vague])
-    if (vague := vague & ~unknown.all(axis=1)).any():
-        for part in [knowledge.diagram] if forms.compiles else forms.parts or []:
+    allowed[vague] = forms.lister.holds(rows[vague])
+    if not (vague := vague & allowed & ~unknown.all(axis=1)).any():
+        return allowed
+    if (passed := knowledge.exact.allows(rows[vague])) is not None:
+        allowed[vague] = passed
+    else:
+        for part in forms.small_parts:
             allowed[vague] &= _within(part, rows[vague])
     return allowed
 
@@ -122,5 +127,5 @@ def with_labels(knowledge: Knowledge, vectors: Rows) -> Rows:
     observed = len(knowledge.slots) - len(knowledge.label_slots)
     rows[:, :observed] = vectors[:, :observed]
     sift(knowledge, rows, "the support", range(len(rows)), strict=True)
-    origin, filled = knowledge.diagram.completions(rows, set(knowledge.label_slots))
+    origin, filled = knowledge.forms.completions(rows, set(knowledge.label_slots))
     return filled[np.unique(origin, return_index=True)[1]]

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from longway.errors import LongwayError
 from longway.knowledge.extractors import Architecture
+from longway.knowledge.inference import Inference
 from longway.settings import Backbones, Method, Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -15,6 +16,8 @@ class Options(TypedDict, total=False):
     """The fields of `Settings`, for type checkers. A test keeps the two alike."""
 
     method: Method
+    inference: Inference
+    samples: int
     seed: int
     epochs: int | None
     batch_size: int

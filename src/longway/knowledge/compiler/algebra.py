@@ -39,6 +39,8 @@ class Algebra:
         self._terms: dict[tuple[Any, ...], Any] = {}
         self._links: dict[tuple[int, Term, Link | None], Link] = {}
         self._rescaled: dict[tuple[Link, str, int], Link | None] = {}
+        self.as_written: dict[Expr, list[Expr]] = {}
+        """For a conjunction of the rules, its operands before they were flattened."""
 
     def intern(self, kind: Callable[..., T], *fields: Any) -> T:
         key = (kind, *fields)

@@ -17,6 +17,7 @@ from longway.knowledge.diagram import Diagram, Node
 _TURN = 20_000
 _HEAD_START = 300_000
 _FIRST_SHARE = 0.2
+_LEAST_TRY, _GROWTH = 50_000, 2
 
 Progress = tuple[int, int, int]
 """The work done, the levels finished and the edges made."""
@@ -38,6 +39,35 @@ def compile_condition(
     """
     orders = ordering.candidates(condition, list(sizes), labels, blocks)
     return _race(condition, sizes, orders, steps)
+
+
+def compile_if_small(
+    condition: Expr, sizes: Mapping[int, int], labels: frozenset[int] = frozenset()
+) -> Diagram | None:
+    """The diagram, if some order promises to be quick. Finding that none does is quick too.
+
+    An order is dropped once its latest levels, if kept up to the end, would cost too much.
+    """
+    limit = min(limits.SMALL_STEPS, limits.COMPILE_STEPS)
+    spent = 0
+    for order in ordering.candidates(condition, list(sizes), labels, ()):
+        runner, work, level = _unfold(condition, order, sizes), 0, 0
+        since = 0  # the work at the start of the latest turn that finished a level
+        try:
+            while spent + work <= limit:
+                before = work, level
+                work, level, _ = next(runner)
+                deadline.spend(_TURN)
+                since = before[0] if level > before[1] else since
+                per_level = (work - since) / max(1, level - before[1])
+                hopeless = work + per_level * (len(order) - level) * _GROWTH > limit
+                if hopeless and (spent or work > _LEAST_TRY):
+                    break
+        except StopIteration as finished:
+            diagram: Diagram = finished.value
+            return diagram
+        spent += work
+    return None
 
 
 def compile_in_order(condition: Expr, sizes: Mapping[int, int]) -> Diagram:
@@ -76,9 +106,8 @@ def _race(
     _, level, edges = max(progress, key=lambda entry: entry[1])
     raise LimitError(
         f"the rules are too large to compile: the limit of {limit:,} steps was "
-        f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Keep a part "
-        "of the rules (one row of a grid, say) and apply it to each part of the input, or use "
-        "smaller domains."
+        f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Split the "
+        "task, or use smaller domains."
     )
 
 

@@ -1,5 +1,6 @@
 """The compiled forms of a task's rules: whole, in parts, in atoms, or one row at a time."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -10,12 +11,17 @@ from longway.errors import LimitError
 from longway.knowledge import limits
 from longway.knowledge.compiler import splitting, terms
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_condition
+from longway.knowledge.compiler.compiling import compile_condition, compile_if_small
+from longway.knowledge.compiler.listing import Completions, Lister
 from longway.knowledge.compiler.rewriting import Renaming
-from longway.knowledge.compiler.terms import All, Expr, Not, Term
+from longway.knowledge.compiler.searching import compile_graph
+from longway.knowledge.compiler.sums import LongSum, long_sum
+from longway.knowledge.compiler.terms import Expr, Term
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
 
 _MANY_ATOMS = 64
+_LONG_SUM_EDGES = 100_000
+"""A sum whose diagram is smaller is not long."""
 _QUICK_STEPS, _QUICK_STEPS_PER_ATOM = 300_000, 100
 
 
@@ -24,14 +30,23 @@ class Forms:
 
     Args:
         sizes: the size of each variable's domain.
+        concepts: how many of the first variables are concepts. Then come givens, and labels.
         source: the name of the task, for errors.
     """
 
+    readable = True
+    """Whether `condition` is all that the task demands. A black box demands more."""
+
     def __init__(
-        self, condition: Expr, sizes: Sequence[int], labels: Collection[int], source: str
+        self,
+        condition: Expr,
+        sizes: Sequence[int],
+        concepts: int,
+        labels: Collection[int],
+        source: str,
     ) -> None:
-        self.condition, self.sizes = condition, sizes
-        self._labels, self._source = frozenset(labels), source
+        self.condition, self.sizes, self.concepts = condition, sizes, concepts
+        self.labels, self.source = frozenset(labels), source
         self._whole: Diagram | None = None
         self._failure: str | None = None
         self._pieces: dict[Expr, Diagram | None] = {}
@@ -46,12 +61,33 @@ class Forms:
         """As `compile_condition`, for any condition on the task's variables."""
         sizes = {level: self.sizes[level] for level in levels}
         try:
-            return compile_condition(condition, sizes, self._labels, blocks, steps=steps)
+            return compile_condition(condition, sizes, self.labels, blocks, steps=steps)
         except LimitError as error:
-            raise LimitError(f"{self._source}: {error}") from None
+            raise LimitError(f"{self.source}: {error}") from None
+
+    @cached_property
+    def long_sum(self) -> LongSum | None:
+        found = long_sum(self.condition, self.sizes, self.concepts, self.labels)
+        return found if found is not None and found.diagram_edges > _LONG_SUM_EDGES else None
+
+    @cached_property
+    def small(self) -> Diagram | None:
+        """`whole`, if it takes no more than a moment."""
+        if self.long_sum is not None and self.long_sum.tells_sums_apart:
+            return None
+        return compile_if_small(self.condition, dict(enumerate(self.sizes)), self.labels)
+
+    @property
+    def at_hand(self) -> Diagram | None:
+        """`whole`, if it is small or has been compiled already."""
+        return self._whole or self.small
 
     def whole(self) -> Diagram:
         """The models, over all variables. Raises `LimitError` if they do not compile."""
+        self._whole = self.at_hand
+        total = self.long_sum
+        if total and total.tells_sums_apart and total.diagram_edges > limits.COMPILE_STEPS:
+            self._failure = f"{self.source}: the sum is too long to compile to one diagram."
         if self._whole is None and self._failure is None:
             try:
                 self._whole = self.compile(self.condition, range(len(self.sizes)))
@@ -72,7 +108,7 @@ class Forms:
     @cached_property
     def compiles_quickly(self) -> bool:
         """As `compiles`, but rules of many atoms get a short try, since the atoms can stand in."""
-        if self._whole is not None or self._failure or len(self._atom_terms) < _MANY_ATOMS:
+        if self.at_hand is not None or self._failure or len(self._atom_terms) < _MANY_ATOMS:
             return self.compiles
         steps = _QUICK_STEPS + _QUICK_STEPS_PER_ATOM * len(self._atom_terms)
         try:
@@ -98,13 +134,26 @@ class Forms:
     def parts(self) -> list[Diagram] | None:
         """The rules in parts that share no label, so that each can be checked by itself."""
         found = []
-        conditions = splitting.parts(Algebra(), self.condition, self._labels)
+        conditions = splitting.parts(Algebra(), self.condition, self.labels)
         for condition in conditions if len(conditions) > 1 else [self.condition]:
             if (diagram := self._piece(condition)) is None:
                 return [self.whole()] if self.compiles else None
             if diagram.variables:
                 found.append(diagram)
         return found
+
+    @cached_property
+    def small_parts(self) -> list[Diagram]:
+        """Those of the `parts` that have a label, and are `small`."""
+        conditions = splitting.parts(Algebra(), self.condition, self.labels)
+        found = []
+        if len(conditions) == 1:  # that is the whole
+            return []
+        for condition in conditions:
+            if not self.labels.isdisjoint(scope := sorted(terms.levels(condition))):
+                sizes = {level: self.sizes[level] for level in scope}
+                found.append(compile_if_small(condition, sizes, self.labels))
+        return [diagram for diagram in found if diagram is not None]
 
     @cached_property
     def _atom_terms(self) -> list[Term]:
@@ -123,14 +172,14 @@ class Forms:
     @cached_property
     def deterministic(self) -> bool | None:
         """Whether no vector admits two labels. None if the rules are too large to tell."""
-        if splitting.defines(self.condition, self._labels):
+        if splitting.defines(self.condition, self.labels):
             return True
         if self.compiles:
             return self._has_one_label(self.whole())
         return (self.parts is not None and all(map(self._has_one_label, self.parts))) or None
 
     def _has_one_label(self, models: Diagram) -> bool:
-        return models.project(set(models.variables) - self._labels).count == models.count
+        return models.project(set(models.variables) - self.labels).count == models.count
 
     # Rows, without the whole diagram
 
@@ -141,44 +190,53 @@ class Forms:
             return Diagram((), (), [], empty=not left)
         return self.compile(left, sorted(terms.levels(left)))
 
+    def is_false(self, condition: Expr, known: Mapping[int, int] | None = None) -> bool:
+        """Whether `condition` cannot hold beside the `known` positions.
+
+        It gets a short try only, and raises `LimitError` if that does not settle it.
+        """
+        left = Renaming(Algebra(), {}, known)(condition)
+        if isinstance(left, int):
+            return not left
+        sizes = {level: self.sizes[level] for level in sorted(terms.levels(left))}
+        if (diagram := compile_if_small(left, sizes, self.labels)) is not None:
+            return diagram.empty
+        return compile_graph(left, sizes, steps=limits.SMALL_STEPS // 4).empty
+
+    @cached_property
+    def lister(self) -> Lister:
+        return Lister(self.condition, self.sizes)
+
     def admits(self, rows: Rows) -> NDArray[np.bool_]:
         """Which rows the rules allow, for some value of each unknown cell."""
-        allowed = np.zeros(len(rows), bool)
-        alone = (rows == UNKNOWN).any(axis=1) | (self.atoms is None)
-        if not alone.all():
-            allowed[~alone] = self._holds(self.condition, rows[~alone], {})
-        for index in np.flatnonzero(alone).tolist():
-            allowed[index] = not self.residual(self.condition, _known(rows[index])).empty
+        allowed = self.lister.holds(rows)
+        unknown = rows == UNKNOWN
+        waiting = np.flatnonzero(allowed & unknown.any(axis=1))
+        patterns, kinds = np.unique(unknown[waiting], axis=0, return_inverse=True)
+        for kind, pattern in enumerate(patterns):
+            own = waiting[kinds.ravel() == kind]
+            allowed[own] = self._completable(rows[own], np.flatnonzero(pattern).tolist())
         return allowed
 
-    def _holds(
-        self, term: Expr, rows: Rows, done: dict[Term, NDArray[np.bool_]]
-    ) -> NDArray[np.bool_]:
-        if isinstance(term, int):
-            return np.full(len(rows), bool(term))
-        assert self.atoms is not None
-        if term in done:
-            return done[term]
-        if term in self.atoms:
-            return self.atoms[term].accepts(lambda level: rows[:, level], len(rows))
-        truths = (self._holds(operand, rows, done) for operand in splitting.operands(term))
-        done[term] = next(truths)
-        if isinstance(term, Not):
-            done[term] = ~done[term]
-        elif isinstance(term, All):
-            for truth in truths:
-                done[term] = done[term] & truth
-        elif sides := splitting.equivalence(term):
-            done[term] = (done[term] == next(truths)) != sides[2]
-        return done[term]
+    def _completable(self, rows: Rows, free: list[int]) -> NDArray[np.bool_]:
+        if self.labels.issuperset(free):
+            with contextlib.suppress(LimitError):
+                return np.bincount(self.lister.completions(rows, free)[0], minlength=len(rows)) > 0
+        return np.array([not self.residual(self.condition, _known(row)).empty for row in rows])
 
-    def completions(self, rows: Rows, free: Collection[int]) -> tuple[NDArray[np.int64], Rows]:
+    def completions(self, rows: Rows, free: Collection[int]) -> Completions:
         """As `Diagram.completions`, by whichever form is at hand."""
-        if self.compiles_quickly:
-            return self.whole().completions(rows, free)
+        if self.at_hand is not None:
+            return self.at_hand.completions(rows, free)
         if not free:
             origin = np.flatnonzero(self.admits(rows))
             return origin, rows[origin]
+        if not (np.delete(rows, list(free), axis=1) == UNKNOWN).any():
+            with contextlib.suppress(LimitError):
+                return self.lister.completions(rows, free)
+        return self._completions_by_row(rows, free)
+
+    def _completions_by_row(self, rows: Rows, free: Collection[int]) -> Completions:
         levels = sorted(free)
         anything = Diagram.everything(levels, [self.sizes[level] for level in levels])
         origins = []

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from longway.knowledge import deadline
-from longway.knowledge.compiler import terms
+from longway.knowledge.compiler import constraint_graph, terms
 from longway.knowledge.compiler.terms import All, Expr, Sum, Term, Var
 
 _WIDE_SCOPE = 64
@@ -25,6 +25,7 @@ def candidates(
         lambda: _interleaved(parts),
         lambda: _interleaved([_appearance(total, labels) for total in _sums(condition)] + parts),
         lambda: _closing_first(_scopes(condition)),
+        lambda: constraint_graph.depth_first(_scopes(condition)),
         lambda: list(variables),
     ):
         order = heuristic()

@@ -1,6 +1,6 @@
 """Rebuilding terms: with one variable fixed, or with the variables at other levels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.terms import All, Apply, Expr, Is, Not, Sum, Term, Var, walk
@@ -40,8 +40,7 @@ class Assignment:
                 rest = rest.rest
             return algebra.linear(term.constant, parts, rest)
         assert isinstance(term, Apply)
-        result: Expr = getattr(algebra, term.operation)(*[self(a) for a in term.arguments])
-        return result
+        return _applied(algebra, term, self)
 
     def _conjunction(self, term: All) -> Expr:
         level, waiting = self._level, term.waiting
@@ -104,5 +103,17 @@ class Renaming:
         if isinstance(term, Sum):
             return algebra.linear(term.constant, [(w, self(t)) for w, t in walk(term.chain)])
         assert isinstance(term, Apply)
-        result: Expr = getattr(algebra, term.operation)(*[self(a) for a in term.arguments])
-        return result
+        return _applied(algebra, term, self)
+
+    def replacing(self, replacements: Mapping[Term, Expr]) -> "Renaming":
+        """Some terms are not copied, but become those given, which are in the new algebra."""
+        self._done.update(replacements)
+        return self
+
+
+def _applied(algebra: Algebra, term: Apply, rebuild: Callable[[Expr], Expr]) -> Expr:
+    """`term` on its rebuilt arguments. A lookup whose index is known reads only that entry."""
+    if term.operation == "select" and isinstance(index := rebuild(term.arguments[0]), int):
+        return rebuild(term.arguments[min(max(index + 1, 1), len(term.arguments) - 1)])
+    result: Expr = getattr(algebra, term.operation)(*[rebuild(a) for a in term.arguments])
+    return result

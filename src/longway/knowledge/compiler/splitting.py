@@ -30,25 +30,25 @@ def parts(algebra: Algebra, condition: Expr, labels: Collection[int]) -> list[Ex
 
 def equivalence(term: Term) -> tuple[Term, Term, bool] | None:
     """The two conditions that `term` equates, and whether one of them is negated."""
-    if (difference := _difference(term)) is None:
+    if (total := difference(term)) is None:
         return None
-    sides = list(terms.walk(difference.chain))
+    sides = list(terms.walk(total.chain))
     if len(sides) != 2 or not all(terms.is_condition(side) for _, side in sides):
         return None
     (weight, left), (other, right) = sides
-    if weight == -other and difference.constant == 0:
+    if weight == -other and total.constant == 0:
         return left, right, False
-    if weight == other == -difference.constant:
+    if weight == other == -total.constant:
         return left, right, True
     return None
 
 
-def _difference(term: Expr) -> Sum | None:
+def difference(term: Expr) -> Sum | None:
     """If `term` is an equation, the sum that it sets to zero."""
     if not (isinstance(term, Apply) and term.operation == "is_zero"):
         return None
-    (difference,) = term.arguments
-    return difference if isinstance(difference, Sum) else None
+    (total,) = term.arguments
+    return total if isinstance(total, Sum) else None
 
 
 def operands(term: Term) -> Sequence[Term]:
@@ -84,27 +84,32 @@ def defines(condition: Expr, labels: Collection[int]) -> bool:
     False proves nothing.
     """
     undefined = set(labels)
-    equations = [total for part in terms.conjuncts(condition) if (total := _difference(part))]
+    equations = [total for part in terms.conjuncts(condition) if (total := difference(part))]
     while undefined:
         before = len(undefined)
         for total in equations:
-            undefined -= _solved(total, undefined)
+            undefined -= {digit.first for digit in solved(total, undefined)}
         if len(undefined) == before:
             return False
     return True
 
 
-def _solved(total: Sum, unknown: set[int]) -> set[int]:
-    """The `unknown` levels in `total == 0`, if they stand in it as the digits of one number."""
+def solved(total: Sum, unknown: set[int]) -> list[Var]:
+    """The `unknown` variables in `total == 0`, if they stand in it as the digits of one number.
+
+    The least significant comes first.
+    """
     digits = []
     for weight, term in terms.walk(total.chain):
-        if isinstance(term, Var) and term.first in unknown:
-            digits.append((abs(weight), term.high - term.low, term.first))
+        if isinstance(term, Var):
+            if term.first in unknown:
+                digits.append((abs(weight), term))
         elif not unknown.isdisjoint(terms.levels(term)):
-            return set()
+            return []
+    digits.sort(key=lambda digit: digit[0])
     reach = 0
-    for weight, span, _ in sorted(digits):
+    for weight, term in digits:
         if weight <= reach:
-            return set()
-        reach += weight * span
-    return {level for _, _, level in digits}
+            return []
+        reach += weight * (term.high - term.low)
+    return [term for _, term in digits]

@@ -124,6 +124,10 @@ class Diagram:
     def edges(self) -> int:
         return sum(len(node) for layer in self.layers for node in layer)
 
+    @property
+    def description(self) -> str:
+        return f"a diagram of {self.edges:,} edges"
+
     @cached_property
     def key(self) -> Hashable:
         """Equal for two diagrams that hold the same tuples, whatever their variables."""

@@ -18,6 +18,6 @@ def read_tables(text: str, name: str) -> dict[str, Any]:
         hint = ' Use straight quotes (").' if any(mark in text for mark in "“”") else ""
         raise TaskError(f"{name}: not valid TOML: {error}.{hint}") from None
     for key in tables:
-        if key not in (*TABLES, "version"):
+        if key not in (*TABLES, "function", "version"):
             raise TaskError(f"{name}: unknown table [{key}]. {suggest(key, TABLES)}")
     return tables

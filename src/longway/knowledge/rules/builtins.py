@@ -59,7 +59,10 @@ class Functions:
                 return 0
             passed.append(condition)
         self.spend(len(passed) >> 2)
-        return algebra.conjunction(passed)
+        result = algebra.conjunction(passed)
+        if result not in passed:
+            algebra.as_written.setdefault(result, passed)
+        return result
 
     def _spread(self, arguments: Sequence[Thing]) -> list[Item]:
         return self.consume(arguments[0]) if len(arguments) == 1 else list(map(Item, arguments))

@@ -36,6 +36,10 @@ class _PlacedError(Exception):
     """Carries an error past the enclosing expressions, once the innermost has placed it."""
 
 
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
 class Interpreter:
     """Unrolls rules into terms in which a variable's level is the index of its slot.
 
@@ -54,6 +58,10 @@ class Interpreter:
         self._names: ChainMap[str, Thing] = ChainMap({}, globals_)
         self._required: list[Expr] = []
         self._bad_index: tuple[ast.expr, str] | None = None
+        self._tables: dict[ast.expr, Thing] = {}
+        """Lists of constants, which a loop around them need not build again."""
+        self._lookups: dict[tuple[int, Expr], tuple[list[Item], Thing]] = {}
+        """By a list's `id` and an index: the list, which keeps that `id` taken, and the entry."""
         self.mentioned: set[str] = set()
         """The variables that the last rule names."""
 
@@ -149,7 +157,12 @@ class Interpreter:
         return self._variables.get(node.id)
 
     def _list(self, node: ast.List | ast.Tuple) -> Thing:
-        return [Item(self._evaluate(element)) for element in node.elts]
+        if node in self._tables:
+            return self._tables[node]
+        found = [Item(self._evaluate(element)) for element in node.elts]
+        if all(element in self._tables or _is_literal(element) for element in node.elts):
+            self._tables[node] = found
+        return found
 
     _tuple = _list
 
@@ -265,7 +278,7 @@ class Interpreter:
             return operands.fixed_items(self._functions.consume(found))[slice(*ends)]
         if isinstance(node.slice, ast.Tuple):
             raise TaskError("write one index per bracket, as in cell[1][2].")
-        if not self._declared(node):
+        if not self._declared(node) and node.value not in self._tables:
             operands.fixed_items(self._functions.consume(found))
         index = number(self._evaluate(node.slice))
         size = len(found)
@@ -281,7 +294,10 @@ class Interpreter:
             position = algebra.remainder(index, size)
         if isinstance(position, int):
             return found[position].value
-        return operands.choose(algebra, position, [item.value for item in found])
+        if (key := (id(found), position)) not in self._lookups:
+            entry = operands.choose(algebra, position, [item.value for item in found])
+            self._lookups[key] = found, entry
+        return self._lookups[key][1]
 
     def _slice(self, node: ast.Slice) -> Thing:
         raise TaskError("write one index or slice per bracket, as in cell[1][:2].")

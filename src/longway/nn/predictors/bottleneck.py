@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from longway.knowledge import Knowledge
+from longway.knowledge.inference import SAMPLES, Inference
 from longway.nn.encoders.networks import Bilinear, mlp
+from longway.nn.predictors.by_rules import without_misses
 from longway.nn.predictors.predictor import Predictor
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
@@ -85,12 +87,19 @@ class SemanticLoss(ConceptBottleneck):
         head: Head | None = None,
         weight: float = 10.0,
         label_noise: float = 0.0,
+        inference: Inference = "exact",
+        samples: int = SAMPLES,
     ) -> None:
         head = _default_mlp if head is None else head
         super().__init__(knowledge, head=head, label_noise=label_noise)
-        self.reasoner = Reasoner(knowledge)
+        self.reasoner = Reasoner(knowledge, inference=inference, samples=samples)
         self.weight = weight
+
+    @property
+    def approximation(self) -> str | None:
+        return None if self.reasoner.exact else self.reasoner.approximation
 
     def losses(self, logits: Tensors, labels: Tensors, mask: Tensors) -> Tensor:
         satisfied = self.reasoner(logits).log_satisfied(labels, mask=mask)
+        satisfied = without_misses(self.reasoner, satisfied)
         return super().losses(logits, labels, mask) - self.weight * self.with_noise(satisfied)

@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from longway.errors import LongwayError
+from longway.knowledge import Knowledge
 from longway.knowledge.compiler import splitting, terms
-from longway.nn.reasoning.reasoner import Reasoner
+from longway.knowledge.diagram.weighting import unweighted
+from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.layout import Layout
 
 Formula = tuple[Any, ...]
 """An operator's name, then its operands."""
@@ -22,31 +26,33 @@ class RealLogic(nn.Module):
     computes that mean, so the combinations are never listed.
     """
 
-    def __init__(self, reasoner: Reasoner) -> None:
+    def __init__(self, knowledge: Knowledge, layout: Layout) -> None:
         super().__init__()
-        knowledge = reasoner.knowledge
+        if not knowledge.forms.readable:
+            raise LongwayError("ltn grounds written rules, and cannot use a black-box function.")
+        self._knowledge, self._layout = knowledge, layout
         self.existentials = nn.ModuleList()
-        self.formulas = [self._ground(c, reasoner) for c in knowledge.conditions.values()]
-        self._concept_columns = reasoner.starts[len(knowledge.concept_slots)]
+        self.formulas = [self._ground(c) for c in knowledge.conditions.values()]
+        self._concept_columns = layout.concept_columns
 
-    def _ground(self, expr: terms.Expr, reasoner: Reasoner) -> Formula:
+    def _ground(self, expr: terms.Expr) -> Formula:
         if isinstance(expr, int):
             return ("constant", float(expr))
         if isinstance(expr, terms.Is):
-            return ("atom", reasoner.starts[expr.first] + expr.position)
+            return ("atom", self._layout.starts[expr.first] + expr.position)
         if isinstance(expr, terms.Var) and (position := expr.position(1)) is not None:
-            return ("atom", reasoner.starts[expr.first] + position)
+            return ("atom", self._layout.starts[expr.first] + position)
         if isinstance(expr, terms.Not):
-            return ("not", self._ground(expr.term, reasoner))
+            return ("not", self._ground(expr.term))
         if isinstance(expr, terms.All):
-            return ("and", *(self._ground(part, reasoner) for part in expr.children()))
+            return ("and", *(self._ground(part) for part in expr.children()))
         if sides := splitting.equivalence(expr):
-            left, right = (self._ground(side, reasoner) for side in sides[:2])
+            left, right = (self._ground(side) for side in sides[:2])
             return ("iff", left, ("not", right) if sides[2] else right)
-        diagram = reasoner.knowledge.compile(expr, sorted(terms.levels(expr)))
+        diagram = self._knowledge.compile(expr, sorted(terms.levels(expr)))
         if diagram.empty:
             return ("constant", 0.0)
-        self.existentials.append(reasoner.circuit(diagram))
+        self.existentials.append(Circuit(unweighted(diagram), self._layout.column))
         return ("exists", len(self.existentials) - 1)
 
     def forward(self, potentials: Tensor, p: float) -> Tensor:

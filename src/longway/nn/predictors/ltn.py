@@ -1,17 +1,22 @@
 """Logic Tensor Networks (Badreddine et al., 2022)."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import terms
+from longway.knowledge.inference import SAMPLES, Inference, needed
 from longway.nn.predictors.deepproblog import DeepProbLog
 from longway.nn.predictors.fuzzy import RealLogic
 from longway.nn.predictors.losses import Reduction, reduced
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.layout import Layout
+from longway.nn.reasoning.reasoner import Reasoner
 
 
 class LogicTensorNetwork(DeepProbLog):
@@ -22,20 +27,42 @@ class LogicTensorNetwork(DeepProbLog):
 
     Args:
         p: the exponent of existentials. 1 is a mean, and larger values approach the maximum.
+        inference, samples: for predictions. Its loss needs no circuit of all the rules, and so
+            where `exact` is too large, predictions use the next inference that can work.
     """
 
-    def __init__(self, knowledge: Knowledge, *, p: float = 2.0) -> None:
-        super().__init__(knowledge)
-        self.logic, self.p = RealLogic(self.reasoner), p
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        *,
+        p: float = 2.0,
+        inference: Inference = "exact",
+        samples: int = SAMPLES,
+    ) -> None:
+        super().__init__(knowledge, inference=inference, samples=samples)
+        self._layout = Layout.of(knowledge)
+        self.logic, self.p = RealLogic(knowledge, self._layout), p
         self._scopes = [terms.levels(condition) for condition in knowledge.conditions.values()]
+
+    def _prepare(self, inference: Inference, samples: int) -> None:
+        self._inference, self._samples = inference, samples
+
+    @cached_property
+    def reasoner(self) -> Reasoner:  # type: ignore[override]
+        exact = self._inference == "exact"
+        inference = needed(self.knowledge).inference if exact else self._inference
+        return Reasoner(self.knowledge, inference=inference, samples=self._samples)
 
     def truth(
         self, logits: Tensors, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> Tensor:
         """The truth of each rule, `(*batch, rules)`. One whose label is unknown is true."""
-        result = self.reasoner(dict(logits))  # of a mixture, fuzzy logic sees the marginals
-        labels, mask = labels or {}, mask or {}
-        truths: Tensor = self.logic(result.potentials(labels, mask), self.p)
+        knowledge, labels, mask = self.knowledge, labels or {}, mask or {}
+        observed = {**codec.givens(knowledge, logits), **labels}
+        codec.check_names([*labels, *mask], knowledge.labels, "label")
+        result = ConceptDistribution(knowledge, dict(logits))  # of a mixture, only the marginals
+        evidence = codec.evidence(knowledge, observed, mask, result.batch_shape, result.flat())
+        truths: Tensor = self.logic(self._layout.potentials(result.flat(), evidence), self.p)
         for name, variable in self.knowledge.labels.items():
             if name in labels and name not in mask:
                 continue

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from longway.knowledge import Knowledge
-from longway.nn.predictors.losses import Reduction, reduced
+from longway.nn.predictors.losses import Reduction, concept_loss, reduced
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
@@ -42,9 +42,27 @@ class Predictor(nn.Module):
         """The loss of each example."""
         raise NotImplementedError
 
+    def concept_loss(self, logits: Tensors, concepts: Tensors, mask: Tensors) -> Tensor:
+        """The loss on annotated concepts: their cross-entropy, or 0 with none."""
+        return concept_loss(self.knowledge, logits, concepts, mask=mask)
+
+    @property
+    def approximation(self) -> str | None:
+        """What is not exact in its loss or its confidences, in words."""
+        return None
+
     def log_marginals(self, logits: Tensors) -> dict[str, Tensor]:
         """Each concept's and label's log-probabilities: `(*batch, *array_shape, n_values)`."""
         raise NotImplementedError
+
+    def log_confidences(self, logits: Tensors, values: Tensors) -> dict[str, Tensor]:
+        """As `log_marginals`, but each label has one entry, for its value in `values`."""
+        found = self.log_marginals(logits)
+        batch = ConceptDistribution.of(self.knowledge, logits).batch_shape
+        for name, variable in self.knowledge.labels.items():
+            positions = codec.positions(variable, values[name], batch, found[name])
+            found[name] = codec.picked(found[name], positions).reshape(*batch, *variable.shape, 1)
+        return found
 
     def predict(self, logits: Tensors) -> dict[str, Tensor]:
         """A value for every concept and label."""

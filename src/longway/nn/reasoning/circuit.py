@@ -5,7 +5,6 @@ potentials of its edges, and every query here is one recursion over the layers. 
 device, and under any of torch's tracers and transforms.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,33 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longway.knowledge.diagram.weighting import Layer
+from longway.nn.reasoning.logspace import (
+    FIXED_POINT,
+    Reduction,
+    segment_logsumexp,
+    segment_max,
+    with_gumbel,
+)
 from longway.nn.reasoning.merging import merge
-
-#: Edge weights are kept as integers, which `.half()` and `.to(dtype)` leave alone.
-_FIXED_POINT = 2.0**46
-
-Reduction = Callable[[Tensor, Tensor, int], Tensor]
-
-
-def segment_max(scores: Tensor, segments: Tensor, size: int) -> Tensor:
-    """The largest of the rows of `scores` in each segment."""
-    lowest = scores.new_full((size, scores.shape[1]), -math.inf)
-    return lowest.scatter_reduce(0, segments[:, None].expand_as(scores), scores, "amax")
-
-
-def segment_logsumexp(scores: Tensor, segments: Tensor, size: int) -> Tensor:
-    """log Σ exp over the rows in each segment. Where all are -inf, the gradient is 0, not NaN."""
-    peak = segment_max(scores.detach(), segments, size)
-    dead = peak == -math.inf
-    shifted = (scores - peak.masked_fill(dead, 0).index_select(0, segments)).exp()
-    return dead.to(scores.dtype).index_add(0, segments, shifted).log() + peak
-
-
-def with_gumbel(scores: Tensor, generator: torch.Generator | None) -> Tensor:
-    """The Gumbel-max trick: the argmax of the result is a sample from softmax(scores)."""
-    device = generator.device if generator else scores.device
-    noise = torch.empty_like(scores, device=device).exponential_(generator=generator)
-    return scores - noise.to(scores.device).log()
 
 
 class Circuit(nn.Module):
@@ -64,7 +44,7 @@ class Circuit(nn.Module):
             [column(layer.variable, position) for layer in layers for position in layer.positions],
             [position for layer in layers for position in layer.positions],
         ]
-        logs = [-math.log(divisor) * _FIXED_POINT for layer in layers for divisor in layer.divisors]
+        logs = [-math.log(divisor) * FIXED_POINT for layer in layers for divisor in layer.divisors]
         self.weighted = any(logs)
         self.register_buffer("edges", torch.tensor(rows), persistent=False)
         self.register_buffer("weights", torch.tensor([round(x) for x in logs]), persistent=False)
@@ -79,7 +59,7 @@ class Circuit(nn.Module):
         """The score of each edge: `(edges, batch)`."""
         scores = potentials.T.contiguous().index_select(0, self.edges[2].to(potentials.device))
         if self.weighted:
-            scores = scores + (self.weights.to(potentials) / _FIXED_POINT)[:, None]
+            scores = scores + (self.weights.to(potentials) / FIXED_POINT)[:, None]
         return scores
 
     def _layers(self, potentials: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -147,7 +127,3 @@ class Circuit(nn.Module):
             edge = scores.masked_fill(sources[:, None] != node, -math.inf).argmax(0)
             node, chosen[self.variables[level]] = targets[edge], positions[level][edge]
         return torch.stack([chosen[variable] for variable in sorted(chosen)], dim=1)
-
-
-def offsets(sizes: Sequence[int]) -> list[int]:
-    return [0, *itertools.accumulate(sizes)]

@@ -40,6 +40,35 @@ def check_names(names: Collection[str], allowed: Collection[str], role: str) -> 
             raise DataError(f"{name!r} is not a {role} of the task. {suggest(name, allowed)}")
 
 
+def givens(knowledge: Knowledge, logits: Tensors, given: Tensors | None = None) -> Batch:
+    """The value of every `[given]` variable, from `given` or from among `logits`."""
+    found = {}
+    if isinstance(logits, Mapping):  # `ConceptDistribution` refuses anything else
+        found = {name: logits[name] for name in knowledge.given if name in logits}
+        check_names([name for name in logits if name not in found], knowledge.concepts, "concept")
+    check_names(given or {}, knowledge.given, "given variable")
+    found.update(given or {})
+    for name in knowledge.given:
+        if name not in found:
+            raise DataError(f"the given variable {name!r} needs a value: pass given={{...}}.")
+    return found
+
+
+def evidence(
+    knowledge: Knowledge, values: Tensors, mask: Tensors, batch: tuple[int, ...], like: Tensor
+) -> Tensor:
+    """The position of each given and label slot, with -1 where it is unknown: `(rows, slots)`."""
+    rows = math.prod(batch)
+    found = [
+        positions(variable, values[name], batch, like, mask.get(name))
+        if name in values
+        else like.new_full((rows, len(variable.slots)), -1, dtype=torch.long)
+        for name, variable in (*knowledge.given.items(), *knowledge.labels.items())
+    ]
+    found = found or [like.new_zeros(rows, 0, dtype=torch.long)]
+    return found[0] if len(found) == 1 else torch.cat(found, 1)
+
+
 def mask_for(variable: Variable, mask: Tensor, batch: tuple[int, ...], like: Tensor) -> Tensor:
     """`mask`, which has a flag per row or per element, with a flag per element."""
     mask = torch.as_tensor(mask, device=like.device).bool()

@@ -106,6 +106,10 @@ class ConceptDistribution(Mapping[str, Tensor]):
 
     def log_prob(self, concepts: Tensors, *, mask: Tensors | None = None) -> Tensor:
         """log p(concepts), jointly: `(*batch,)`. One that is left out or masked is summed over."""
+        return self.mix(self.log_prob_by_component(concepts, mask)).reshape(self.batch_shape)
+
+    def log_prob_by_component(self, concepts: Tensors, mask: Tensors | None = None) -> Tensor:
+        """As `log_prob`: `(k * rows,)`."""
         codec.check_names([*concepts, *(mask or {})], self.knowledge.concepts, "concept")
         total = self.flat()[:, :0].sum(1)
         for name, values in concepts.items():
@@ -114,7 +118,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
                 variable, values, self.batch_shape, total, (mask or {}).get(name)
             )
             total = total + codec.picked(self._per_component(variable), self.repeat(found)).sum(1)
-        return self.mix(total).reshape(self.batch_shape)
+        return total
 
     def kl(self, other: Tensors) -> Tensor:
         """Σ_i KL(p(C_i) ‖ other(C_i)): `(*batch,)`.
@@ -131,6 +135,17 @@ class ConceptDistribution(Mapping[str, Tensor]):
         return torch.stack(terms).sum(0)
 
     # For code that reasons on each component: they lie one after another along the first axis.
+
+    def clamped(self, concepts: Tensors, mask: Tensors | None = None) -> Tensor:
+        """As `flat`, where each cell of `concepts` that is not masked is certain of its value."""
+        blocks = split_logits(self.knowledge, flat := self.flat())
+        for name, values in concepts.items():
+            variable, own = self.knowledge.concepts[name], (mask or {}).get(name)
+            found = self.repeat(codec.positions(variable, values, self.batch_shape, flat, own))
+            blocks[name] = certain_of(variable.domain, found, blocks[name])
+        return torch.cat(
+            [own.flatten(1) if own.dim() > 1 else own[:, None] for own in blocks.values()], 1
+        )
 
     def flat(self) -> Tensor:
         """All logits side by side, in at least float32: `(k * rows, outputs)`."""
@@ -186,6 +201,13 @@ def logit_shape(variable: Variable) -> tuple[int, ...]:
     return (*variable.shape, len(variable.domain))
 
 
+def uniform_logits(
+    knowledge: Knowledge, rows: int, device: str | torch.device
+) -> dict[str, Tensor]:
+    concepts = knowledge.concepts.items()
+    return {name: torch.zeros(rows, *logit_shape(v), device=device) for name, v in concepts}
+
+
 def log_probabilities(domain: Domain, logits: Tensor) -> Tensor:
     """Log-probabilities of shape `(..., n_values)`, in at least float32."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
@@ -196,6 +218,14 @@ def log_probabilities(domain: Domain, logits: Tensor) -> Tensor:
 
 def _logits(domain: Domain, log_probs: Tensor) -> Tensor:
     return log_probs[..., 1] - log_probs[..., 0] if domain.kind == "bool" else log_probs
+
+
+def certain_of(domain: Domain, found: Tensor, logits: Tensor) -> Tensor:
+    """`logits`, with all the mass on the `(rows, elements)` positions that are not -1."""
+    others = found[..., None] != torch.arange(len(domain), device=found.device)
+    certain = _logits(domain, logits.new_zeros(others.shape).masked_fill(others, -math.inf))
+    unknown = (found < 0) if domain.kind == "bool" else (found < 0)[..., None]
+    return torch.where(unknown, logits.reshape(certain.shape), certain)
 
 
 def split_logits(knowledge: Knowledge, flat: Tensor) -> dict[str, Tensor]:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
-from longway.nn.reasoning.circuit import offsets
 from longway.nn.reasoning.concepts import logit_width
+from longway.nn.reasoning.layout import Layout, offsets
+from longway.nn.reasoning.logspace import is_eager
 
 _LARGEST_DIVISOR = 10**20
 """The kernel's bound on underflow counts on this."""
@@ -23,21 +22,20 @@ Plain = Callable[[Tensor], Tensor]
 class Fused:
     """The kernel's tables for a diagram over all of a task's slots."""
 
-    def __init__(self, knowledge: Knowledge, layers: Sequence[Layer]) -> None:
-        concepts = [knowledge.slots[slot].domain for slot in knowledge.concept_slots]
-        outputs = [logit_width(domain) for domain in concepts]
+    def __init__(self, layout: Layout, layers: Sequence[Layer]) -> None:
+        outputs = [logit_width(domain) for domain in layout.domains]
         columns = offsets(outputs)
         rows, edges = [], []
         value = edge = 0  # the first of this layer's
         above, node = 0, 1  # the first of its source nodes, and of its target nodes
         for layer in layers:
-            slot, known = layer.variable, len(knowledge.slots[layer.variable].domain)
-            size, positions = known + (UNKNOWN in layer.positions), np.array(layer.positions)
-            if slot < len(concepts):
+            slot, known = layer.variable, layout.widths[layer.variable]
+            size = known + (UNKNOWN in layer.positions)
+            positions = [known if p == UNKNOWN else layout.place(slot, p) for p in layer.positions]
+            if slot < layout.concepts:
                 rows.append([columns[slot], outputs[slot], value, edge, node])
             else:
-                rows.append([slot - len(concepts), 0, value, edge, node])
-            positions[positions == UNKNOWN] = known
+                rows.append([slot - layout.concepts, 0, value, edge, node])
             local = np.array([layer.sources, layer.targets, positions]).T
             edges.append(local + np.array([above, node, value]))
             value += size
@@ -51,7 +49,7 @@ class Fused:
 
     def __call__(self, logits: Tensor, evidence: Tensor, plain: Plain) -> Tensor:
         """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
-        if not (_ordinary(logits) and self._usable):
+        if not (is_eager(logits) and logits.is_cpu and self._usable):
             return plain(logits)
         from longway.nn.reasoning.kernel import evaluate  # importing Numba takes half a second
 
@@ -66,19 +64,6 @@ class Fused:
             _Known.apply(logits, totals, gradient, plain) if wanted else torch.from_numpy(totals)
         )
         return result
-
-
-def _ordinary(tensor: Tensor) -> bool:
-    """Whether this is real data on the CPU, with no tracer or transform watching."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) is Tensor
-        and tensor.is_cpu
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._len_torch_dispatch_stack()
-        and forward_ad.unpack_dual(tensor).tangent is None
-    )
 
 
 class _Known(torch.autograd.Function):

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from longway.errors import LimitError
+from longway.errors import DataError
 from longway.knowledge.variables import Variable
 from longway.nn.reasoning import codec
-from longway.nn.reasoning.circuit import with_gumbel
 from longway.nn.reasoning.codec import Tensors
-from longway.nn.reasoning.concepts import ConceptDistribution, mixed, split_log_probabilities
+from longway.nn.reasoning.concepts import ConceptDistribution, mixed
+from longway.nn.reasoning.engines.base import Marginals
+from longway.nn.reasoning.logspace import divided, with_gumbel
 
 if TYPE_CHECKING:
-    from longway.nn.reasoning.reasoner import Reasoner, TaskCircuit
+    from longway.nn.reasoning.reasoner import Reasoner
 
-_MODE_EDGES = 2_000_000
 _CHUNK_CELLS = 2**24
 
 
@@ -29,64 +29,54 @@ class LabelDistribution:
     Labels are passed and returned by name, with the shape `(*batch, *array_shape)`. They hold the
     values of an integer domain and the positions of a named one. A label that is left out, or whose
     `mask` is false in a row, is summed over. Impossible is `-inf`: there is no epsilon.
+
+    Attributes:
+        exact: whether its probabilities are exact. If not, they are as its `inference` says.
     """
 
-    def __init__(self, reasoner: Reasoner, logits: Tensors, given: Tensors) -> None:
-        self._reasoner = reasoner
+    def __init__(
+        self,
+        reasoner: Reasoner,
+        logits: Tensors,
+        given: Tensors,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        self._reasoner, self._engine, self._generator = reasoner, reasoner.engine, generator
+        self.exact, self.inference = reasoner.exact, reasoner.inference
         self._concepts = ConceptDistribution.of(reasoner.knowledge, logits)
         self.batch_shape = self._concepts.batch_shape
         self._rows = math.prod(self.batch_shape)
         self._logits = self._concepts.flat()
-        self._given = [
+        self._given = dict(given)
+        for name, variable in reasoner.given.items():  # a wrong value is refused at once
             codec.positions(variable, given[name], self.batch_shape, self._logits)
-            for name, variable in reasoner.given.items()
-        ]
 
-    def _evidence(self, labels: Tensors | None, mask: Tensors | None) -> Tensor:
-        """The position of each given and label slot, with -1 where it is unknown."""
-        labels, mask, like = labels or {}, mask or {}, self._logits
-        codec.check_names([*labels, *mask], self._reasoner.labels, "label")
-        found = self._given + [
-            codec.positions(v, labels[name], self.batch_shape, like, mask.get(name))
-            if name in labels
-            else like.new_full((self._rows, len(v.slots)), -1, dtype=torch.long)
-            for name, v in self._reasoner.labels.items()
-        ]
-        found = found or [like.new_zeros(self._rows, 0, dtype=torch.long)]
-        return self._concepts.repeat(found[0] if len(found) == 1 else torch.cat(found, 1))
+    def __repr__(self) -> str:
+        kind = "exact" if self.exact else f"approximate ({self.inference})"
+        return f"LabelDistribution(batch_shape={self.batch_shape}, {kind})"
 
-    def _potentials(self, logits: Tensor, evidence: Tensor, *, partial: bool = False) -> Tensor:
-        """With `partial`, the position just past a label's values stands for 'unknown'."""
-        reasoner = self._reasoner
-        columns = split_log_probabilities(reasoner.runs, logits)
-        unknown = []
-        start = 0
-        for variable in (*reasoner.given.values(), *reasoner.labels.values()):
-            found = evidence[:, start : start + len(variable.slots)]
-            columns.append(codec.indicator(variable, found, logits))
-            if partial and variable.role == "label":
-                unknown.append((found == len(variable.domain)).to(logits).log())
-            start += len(variable.slots)
-        return torch.cat(columns + unknown, 1)
+    def _evidence(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
+        knowledge, labels, mask = self._reasoner.knowledge, labels or {}, mask or {}
+        codec.check_names([*labels, *mask], knowledge.labels, "label")
+        values = {**self._given, **labels}
+        found = codec.evidence(knowledge, values, mask, self.batch_shape, self._logits)
+        return self._concepts.repeat(found)
 
     def potentials(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         """What a circuit of the reasoner takes: `(rows, columns)`, for each component in turn."""
-        return self._potentials(self._logits, self._evidence(labels, mask))
+        return self._reasoner.layout.potentials(self._logits, self._evidence(labels, mask))
 
-    def _total(self, circuit: TaskCircuit, evidence: Tensor, *, partial: bool = False) -> Tensor:
-        def plain(logits: Tensor) -> Tensor:
-            total: Tensor = circuit(self._potentials(logits, evidence, partial=partial))
-            return total
-
-        total = self._concepts.mix(circuit.fused(self._logits, evidence, plain))
+    def _mixed(self, totals: Tensor) -> Tensor:
+        total = self._concepts.mix(totals)
         return total if len(self.batch_shape) == 1 else total.reshape(self.batch_shape)
 
     def log_prob(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
         """log p(labels|x), with the shape `batch_shape`."""
-        total = self._total(self._reasoner.likelihood, self._evidence(labels, mask))
+        evidence = self._evidence(labels, mask)
+        total = self._mixed(self._engine.log_prob(self._logits, evidence, self._generator))
         if self._reasoner.renormalise:
-            valid = self._total(self._reasoner.likelihood, self._evidence(None, None))
-            total = total - valid.masked_fill(valid == -math.inf, 0)
+            valid = self._engine.log_prob(self._logits, self._evidence(), self._generator)
+            total = divided(total, self._mixed(valid))
         return total
 
     def log_satisfied(
@@ -96,13 +86,72 @@ class LabelDistribution:
 
         With no argument, it is the probability that the concepts admit any label.
         """
-        reasoner, evidence = self._reasoner, self._evidence(labels, mask)
-        if reasoner.deterministic or not (mask or len(labels or {}) < len(reasoner.labels)):
-            return self._total(reasoner.models, evidence)
-        observed = reasoner.knowledge.slots[len(reasoner.knowledge.concept_slots) :]
-        ends = evidence.new_tensor([len(slot.domain) for slot in observed])
-        evidence = torch.where(evidence < 0, ends, evidence + (evidence == ends))
-        return self._total(reasoner.partial, evidence, partial=True)
+        partial = bool(mask) or len(labels or {}) < len(self._reasoner.labels)
+        arguments = self._logits, self._evidence(labels, mask), self._generator
+        return self._mixed(self._engine.log_satisfied(*arguments, partial=partial))
+
+    def log_posterior(
+        self, concepts: Tensors, labels: Tensors | None = None, *, mask: Tensors | None = None
+    ) -> Tensor:
+        """log p(concepts | x, the rules hold, and any `labels`), with the shape `batch_shape`.
+
+        This makes the reasoner a constrained output layer, as a Semantic Probabilistic Layer is:
+        train on it, and predict with `best`. Concepts that break the rules get `-inf`. A concept or
+        label that is left out, or whose `mask` is false, is summed over.
+        """
+        knowledge, mask = self._reasoner.knowledge, mask or {}
+        of_concepts = {name: own for name, own in mask.items() if name in knowledge.concepts}
+        of_labels = {name: own for name, own in mask.items() if name not in of_concepts}
+        evidence = self._evidence(labels, of_labels)
+        prior = self._concepts.log_prob_by_component(concepts, of_concepts)
+        clamped = self._concepts.clamped(concepts, of_concepts)
+        joint = self._mixed(prior + self._engine.log_prob(clamped, evidence, self._generator))
+        total = self._mixed(self._engine.log_prob(self._logits, evidence, self._generator))
+        return divided(joint, total)
+
+    # Marginals
+
+    def _chunks(self, evidence: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Of the logits and `evidence`, so that memory stays bounded."""
+        size = max(1, _CHUNK_CELLS // self._engine.cells)
+        if len(evidence) <= size:
+            yield self._logits, evidence
+        else:
+            yield from zip(self._logits.split(size), evidence.split(size), strict=True)
+
+    def _normalised(
+        self, evidence: Tensor, labels: Callable[[Marginals, slice], list[Tensor]], *, rough: bool
+    ) -> Tensor:
+        """The concepts' columns, and then those that `labels` makes of some rows."""
+        parts, totals, done = [], [], 0
+        for logits, own in self._chunks(evidence):
+            found = self._engine.marginals(logits, own, rough=rough)
+            parts.append(
+                torch.cat([found.concepts, *labels(found, slice(done, done + len(own)))], 1)
+            )
+            totals.append(found.total)
+            done += len(own)
+        columns, total = (self._concepts.mix(torch.cat(own)) for own in (parts, totals))
+        return divided(columns, total[:, None])
+
+    def _split(self, columns: Tensor, widths: dict[str, int]) -> dict[str, Tensor]:
+        """By name, for variables with so many columns for each element."""
+        variables = [self._reasoner.knowledge.variable(name) for name in widths]
+        pieces = columns.split([len(v.slots) * widths[v.name] for v in variables], 1)
+        return {
+            v.name: piece.reshape((*self.batch_shape, *v.shape, widths[v.name]))
+            for v, piece in zip(variables, pieces, strict=True)
+        }
+
+    def _dense(self, evidence: Tensor, *, rough: bool) -> dict[str, Tensor]:
+        layout = self._reasoner.layout
+
+        def dense(found: Marginals, _: slice) -> list[Tensor]:
+            pairs = zip(found.labels, layout.labels, strict=True)
+            return [masses.dense(layout.sizes[slot]) for masses, slot in pairs]
+
+        widths = {variable.name: len(variable.domain) for variable in self._variables()}
+        return self._split(self._normalised(evidence, dense, rough=rough), widths)
 
     def log_marginals(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -111,16 +160,28 @@ class LabelDistribution:
 
         Each has the shape `(*batch, *array_shape, n_values)`, booleans too.
         """
-        columns, total = self._reasoner.likelihood.log_marginals(self.potentials(labels, mask))
-        columns, total = self._concepts.mix(columns), self._concepts.mix(total)
-        columns = columns - total.masked_fill(total == -math.inf, 0)[:, None]
-        starts = self._reasoner.starts
-        return {
-            v.name: columns[:, starts[v.slots.start] : starts[v.slots.stop]].reshape(
-                (*self.batch_shape, *v.shape, len(v.domain))
-            )
-            for v in self._variables()
-        }
+        return self._dense(self._evidence(labels, mask), rough=False)
+
+    def log_confidences(self, labels: Tensors | None = None) -> dict[str, Tensor]:
+        """`log_marginals()`, as cheaply as predictions need them.
+
+        Of a long sum, a probability below 1e-12 may be given as 0. Where the rules compile only
+        for one label at a time, these are estimated from samples.
+
+        Args:
+            labels: a value for every label. Each then has one entry, for that value alone.
+        """
+        if labels is None:
+            return self._dense(self._evidence(), rough=True)
+        wanted = self._reasoner.layout.of_labels(self._evidence(labels))
+
+        def picked(found: Marginals, rows: slice) -> list[Tensor]:
+            return [
+                masses.at(own) for masses, own in zip(found.labels, wanted[rows].T, strict=True)
+            ]
+
+        widths = {v.name: len(v.domain) if v.role == "concept" else 1 for v in self._variables()}
+        return self._split(self._normalised(self._evidence(), picked, rough=True), widths)
 
     def posterior(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -129,30 +190,54 @@ class LabelDistribution:
 
         A boolean's is the probability of true. Where the labels are impossible, all are 0.
         """
-        marginals = self.log_marginals(labels, mask=mask)
+        concepts = self._reasoner.concepts
+        columns = self._normalised(self._evidence(labels, mask), lambda *_: [], rough=False)
+        found = self._split(columns.exp(), {name: len(v.domain) for name, v in concepts.items()})
         return {
-            name: (marginals[name][..., 1] if v.domain.kind == "bool" else marginals[name]).exp()
-            for name, v in self._reasoner.concepts.items()
+            n: own[..., 1] if concepts[n].domain.kind == "bool" else own for n, own in found.items()
         }
+
+    # Decoding
 
     def best(self) -> dict[str, Tensor]:
         """The most likely valid concepts, and a label that they admit, in one dict.
 
-        Of a mixture, it gives the most likely pair of a component and its concepts.
+        Of a mixture, it gives the most likely pair of a component and its concepts. Without one
+        circuit of all the rules, it tries the 1,024 likeliest vectors and then asks a solver, whose
+        vector is valid but may not be the best. `satisfied` tells where neither found one.
         """
-        potentials = self.potentials()
-        paths = self._reasoner.models.path(potentials)
+        paths = torch.cat([self._engine.best(*own) for own in self._chunks(self._evidence())])
         if self._concepts.log_weights is not None:
-            columns = paths + paths.new_tensor(self._reasoner.starts[:-1])
-            paths = self._of_best_component(paths, potentials.gather(1, columns).sum(1))
+            layout = self._reasoner.layout
+            by_slot = layout.by_slot(layout.log_probabilities(self._logits))
+            scores = by_slot.gather(2, paths[:, : layout.concepts, None]).sum((1, 2))
+            paths = self._of_best_component(paths, scores)
         return self._by_name(paths, self._variables())
+
+    def satisfied(self, values: Tensors) -> Tensor:
+        """Whether `values` of concepts and labels, such as `best` gives, satisfy the rules."""
+        knowledge, like = self._reasoner.knowledge, self._logits
+        codec.check_names(values, knowledge.concepts | knowledge.labels, "concept or label")
+        if missing := [name for name in knowledge.concepts if name not in values]:
+            raise DataError(f"satisfied needs a value for the concept {missing[0]!r}.")
+        found = [
+            codec.positions(variable, values[name], self.batch_shape, like)
+            for name, variable in knowledge.concepts.items()
+        ]
+        found.append(
+            codec.evidence(knowledge, {**self._given, **values}, {}, self.batch_shape, like)
+        )
+        allowed = knowledge.forms.admits(torch.cat(found, 1).int().cpu().numpy())
+        return torch.from_numpy(allowed).to(like.device).reshape(self.batch_shape)
 
     def sample(self, *, generator: torch.Generator | None = None) -> dict[str, Tensor]:
         """Concepts and labels drawn for each row, given that the concepts are valid."""
-        circuit, potentials = self._reasoner.likelihood, self.potentials().detach()
-        paths = circuit.path(potentials, sample=True, generator=generator)
+        logits, evidence = self._logits.detach(), self._evidence()
+        generator = generator or self._generator
+        paths = self._engine.sample(logits, evidence, generator)
         if self._concepts.log_weights is not None:
-            paths = self._of_best_component(paths, with_gumbel(circuit(potentials), generator))
+            valid = self._engine.log_prob(logits, evidence, generator)
+            paths = self._of_best_component(paths, with_gumbel(valid, generator))
         return self._by_name(paths, self._variables())
 
     def _of_best_component(self, paths: Tensor, scores: Tensor) -> Tensor:
@@ -164,44 +249,42 @@ class LabelDistribution:
 
     @property
     def mode(self) -> dict[str, Tensor]:
-        """The most likely labels, jointly and exactly. With too many to compare, use `best`."""
-        reasoner = self._reasoner
-        if not reasoner.labels:
+        """The most likely labels, jointly. With too many to compare, use `best`."""
+        layout = self._reasoner.layout
+        if not layout.labels:
             return {}
-        widest, choices = reasoner.label_choices
-        edges = sum(reasoner.likelihood.sizes)
-        if choices.count > max(1, _MODE_EDGES // edges):
-            raise LimitError(
-                "there are too many combinations of labels to find the most likely one exactly. "
-                "best() gives the label of the most likely concepts."
-            )
-        options = torch.full((choices.count, len(reasoner.knowledge.slots)), -1)
-        options[:, list(choices.variables)] = torch.from_numpy(choices.rows()).long()
+        widest, options = self._engine.label_options()
         options = options.to(self._logits.device)
-        winner = torch.cat([scores.argmax(1) for scores in self._joint_scores(options, widest)])
-        size = len(reasoner.knowledge.slots[widest].domain)
-        found = options[winner // size]
-        found[:, widest] = winner % size
-        return self._by_name(found, reasoner.labels.values())
+        chosen, positions = map(torch.cat, zip(*self._winners(options, widest), strict=True))
+        found = options.new_zeros(self._rows, len(layout.sizes))
+        found[:, layout.labels.start :] = options[chosen]
+        found[:, widest] = positions
+        return self._by_name(found, self._reasoner.labels.values())
 
-    def _joint_scores(self, options: Tensor, slot: int) -> Iterator[Tensor]:
-        """log p(each option, each value of `slot`): `(rows, options * values)`, in chunks."""
-        reasoner, weights = self._reasoner, self._concepts.log_weights
-        labels = [
-            codec.indicator(v, options[:, v.slots.start : v.slots.stop], self._logits)
-            for v in reasoner.labels.values()
-        ]
-        tails = torch.cat(labels, 1)
-        heads = self.potentials().detach()[:, : -tails.shape[1]]
-        heads = heads.unflatten(0, (len(self._concepts.components), self._rows))
-        start, stop = reasoner.starts[slot : slot + 2]
-        size = 1 + _CHUNK_CELLS // (sum(reasoner.likelihood.sizes) * len(tails) * len(heads))
+    def _winners(self, options: Tensor, slot: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For chunks of rows: the likeliest pair of an option and a position of `slot`."""
+        engine, weights, layout = self._engine, self._concepts.log_weights, self._engine.layout
+        shape = len(self._concepts.components), self._rows
+        logits = self._logits.detach().unflatten(0, shape)
+        given = self._evidence()[:, : layout.labels.start - layout.concepts].unflatten(0, shape)
+        size = 1 + _CHUNK_CELLS // ((engine.cells + layout.widths[slot]) * len(options) * shape[0])
         for first in range(0, max(1, self._rows), size):
-            head = heads[:, first : first + size].flatten(0, 1)
-            both = [head.repeat_interleave(len(tails), 0), tails.repeat(len(head), 1)]
-            scores = reasoner.likelihood.log_marginals(torch.cat(both, 1))[0][:, start:stop]
-            scores = scores.reshape(len(head), len(tails) * (stop - start))
-            yield scores if weights is None else mixed(scores, weights[:, first : first + size])
+            own, seen = (part[:, first : first + size].flatten(0, 1) for part in (logits, given))
+            both = [seen.repeat_interleave(len(options), 0), options.repeat(len(own), 1)]
+            arguments = own.repeat_interleave(len(options), 0), torch.cat(both, 1)
+            found = engine.marginals(*arguments, rough=engine.has_mode)
+            masses = found.labels[slot - layout.labels.start]
+            scores = masses.scores if slot in layout.kept else masses.dense(layout.sizes[slot])
+            width = scores.shape[1]
+            scores = scores.reshape(len(own), len(options) * width)
+            if weights is not None:
+                scores = mixed(scores, weights[:, first : first + size])
+            winner = scores.argmax(1)
+            places = winner % width
+            yield (
+                winner // width,
+                layout.kept[slot].to(places)[places] if slot in layout.kept else places,
+            )
 
     def _variables(self) -> list[Variable]:
         return [*self._reasoner.concepts.values(), *self._reasoner.labels.values()]

@@ -1,106 +1,141 @@
-"""The exact reasoning layer."""
+"""The reasoning layer."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
+import torch
 from torch import nn
 
-from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
-from longway.knowledge.diagram import UNKNOWN, Diagram
-from longway.knowledge.diagram.weighting import Layer, unweighted, weighted
+from longway.knowledge.diagram import Diagram
+from longway.knowledge.diagram.weighting import unweighted
+from longway.knowledge.inference import SAMPLES, Inference
 from longway.nn.reasoning import codec
-from longway.nn.reasoning.circuit import Circuit, offsets
-from longway.nn.reasoning.fused import Fused
+from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.engines.base import Engine
+from longway.nn.reasoning.engines.choosing import engine_for, layered
+from longway.nn.reasoning.engines.compiled import Layered, TaskCircuit
 from longway.nn.reasoning.labels import LabelDistribution
-
-
-class TaskCircuit(Circuit):
-    """A circuit over all of a task's slots, which the CPU kernel can evaluate too."""
-
-    def __init__(self, reasoner: Reasoner, layers: Sequence[Layer]) -> None:
-        super().__init__(layers, reasoner.column)
-        self.fused = Fused(reasoner.knowledge, layers)
+from longway.nn.reasoning.layout import Layout
 
 
 class Reasoner(nn.Module):
-    """From the logits of concepts to the exact distribution over labels. It has no parameters.
+    """From the logits of concepts to the distribution over labels. It has no parameters.
 
     p(y|x) = Σ_c 1[(c, y) satisfies the rules] / Z(c) · Π_i p(c_i|x), where Z(c) is the number of
     labels that c admits. Vectors that admit none lose their mass, unless `renormalise` is set.
 
     Logits have the shape `(*batch, *array_shape, n_values)`. A boolean concept takes one logit:
     `(*batch, *array_shape)`. A `ConceptDistribution` may stand for them, a mixture too.
+
+    Args:
+        inference: `exact`; `factored`, the product over parts of the rules; or `sampled`, an
+            unbiased estimate from running them. `longway check` says which a task needs.
+        kernel: False forces plain torch, where the CPU kernel would be used.
+        samples: for `sampled`, how many are drawn for each row.
     """
 
-    def __init__(self, knowledge: Knowledge, *, renormalise: bool = False) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        *,
+        renormalise: bool = False,
+        inference: Inference = "exact",
+        kernel: bool = True,
+        samples: int = SAMPLES,
+    ) -> None:
         super().__init__()
-        self.knowledge, self.renormalise = knowledge, renormalise
+        self.knowledge, self.renormalise, self.inference = knowledge, renormalise, inference
         self.concepts = knowledge.concepts
         self.given = knowledge.given
         self.labels = knowledge.labels
-        self.starts = offsets([len(slot.domain) for slot in knowledge.slots])
-        self.deterministic = knowledge.deterministic
-        domains = (knowledge.slots[slot].domain for slot in knowledge.concept_slots)
-        self.runs = [(domain, len(list(run))) for domain, run in itertools.groupby(domains)]
-        """Neighbouring concepts with one domain are normalised together, in one operation."""
-        self.models = TaskCircuit(self, unweighted(knowledge.diagram))
-        self._weighted: TaskCircuit | None = None
-        self._too_large = ""
-        if not self.deterministic:
-            try:
-                layers = weighted(knowledge.diagram, frozenset(knowledge.label_slots))
-                self._weighted = TaskCircuit(self, layers)
-            except LimitError as error:
-                self._too_large = f"{knowledge.source}: {error}"
+        self.layout = Layout.of(knowledge)
+        self.starts = self.layout.starts
+        self._kernel, self._samples = kernel, samples
+        self.engine = self._new_engine()
+
+    def _new_engine(self) -> Engine:
+        options = self.knowledge, self.layout, self.inference
+        return engine_for(*options, kernel=self._kernel, samples=self._samples)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An engine may hold terms, a solver and caches, and so a copy builds its own."""
+        state = {name: value for name, value in vars(self).items() if name != "_layered"}
+        state["_modules"] = {name: m for name, m in self._modules.items() if name != "engine"}
+        device = next(self.engine.buffers(), torch.empty(0)).device
+        return state | {"on_device": torch.empty(0, device=device)}  # which map_location can move
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device = state.pop("on_device").device
+        super().__setstate__(state)
+        self.engine = self._new_engine().to(device)
+
+    @property
+    def exact(self) -> bool:
+        """Whether its probabilities are exact. `factored` is, if its parts share no concept."""
+        return self.engine.exact
+
+    @property
+    def approximation(self) -> str | None:
+        """What is not exact in its probabilities, or in the confidences of predictions."""
+        return self.engine.approximation
+
+    @property
+    def deterministic(self) -> bool:
+        return self.knowledge.deterministic
+
+    def forward(
+        self,
+        logits: codec.Tensors,
+        given: codec.Tensors | None = None,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> LabelDistribution:
+        """`logits` by concept, and the `[given]` values, in `given` or among `logits`.
+
+        `sampled` draws from `generator`, or else from torch's global one.
+        """
+        return LabelDistribution(
+            self, logits, codec.givens(self.knowledge, logits, given), generator
+        )
+
+    def extra_repr(self) -> str:
+        kind = "" if self.exact else ", approximate"
+        return f"{self.knowledge!r}, inference={self.inference!r}{kind}: {self.engine.description}"
+
+    # Circuits over `LabelDistribution.potentials`. They need the rules to compile to one diagram.
 
     def column(self, slot: int, position: int) -> int:
         """Potentials hold every value of every slot, then an 'unknown' for each label slot."""
-        if position == UNKNOWN:
-            return self.starts[-1] + slot - self.knowledge.label_slots[0]
-        return self.starts[slot] + position
+        return self.layout.column(slot, position)
 
     def circuit(self, diagram: Diagram) -> Circuit:
         """A circuit over this task's potentials, for any diagram over its slots."""
         return Circuit(unweighted(diagram), self.column)
 
+    @cached_property
+    def _layered(self) -> Layered:
+        if isinstance(self.engine, Layered) and self.engine.layout is self.layout:
+            return self.engine
+        return layered(self.layout, self.knowledge.exact, kernel=True, narrow=False)
+
+    @property
+    def models(self) -> TaskCircuit:
+        return self._layered.models
+
     @property
     def likelihood(self) -> TaskCircuit:
         """The models, each weighted by 1 / Z(c)."""
-        if self._too_large:
-            raise LimitError(self._too_large)
-        return self.models if self._weighted is None else self._weighted
+        return self._layered.likelihood
 
-    @cached_property
+    @property
     def partial(self) -> TaskCircuit:
         """The models, where a label may be 'unknown': some value of it fits."""
-        diagram = self.knowledge.diagram.with_unknown(set(self.knowledge.label_slots))
-        return TaskCircuit(self, unweighted(diagram))
+        return self._layered.partial
 
-    @cached_property
+    @property
     def label_choices(self) -> tuple[int, Diagram]:
         """The label slot with the most values, and the possible values of all the others."""
-        slots = self.knowledge.label_slots
-        widest = max(slots, key=lambda slot: len(self.knowledge.slots[slot].domain))
-        return widest, self.knowledge.diagram.project(set(slots) - {widest})
-
-    def forward(
-        self, logits: codec.Tensors, given: codec.Tensors | None = None
-    ) -> LabelDistribution:
-        """`logits` by concept, and the `[given]` values, in `given` or among `logits`."""
-        context = {}
-        if isinstance(logits, Mapping):  # `ConceptDistribution` refuses anything else
-            context = {name: logits[name] for name in self.given if name in logits}
-            codec.check_names([n for n in logits if n not in context], self.concepts, "concept")
-        codec.check_names(given or {}, self.given, "given variable")
-        context.update(given or {})
-        for name in self.given:
-            if name not in context:
-                raise DataError(f"the given variable {name!r} needs a value: pass given={{...}}.")
-        return LabelDistribution(self, logits, context)
-
-    def extra_repr(self) -> str:
-        return f"{self.knowledge!r}, edges={sum(self.models.sizes)}"
+        return self._layered.label_choices

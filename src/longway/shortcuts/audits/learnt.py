@@ -79,7 +79,11 @@ class MajorityMap:
             where = "the combinations whose truth is known here"
             problem = replace(problem, supports=[Support.of_rows(knowledge, rows[allowed])])
         shortcut = naming.shortcut_named(problem, self.moves)
+        if not knowledge.forms.readable:
+            return None, where
+        clock = Clock(seconds)
         try:
-            return check_map(optima_of(problem, Clock(seconds)), shortcut), where
+            with clock.watching():
+                return check_map(optima_of(problem, clock), shortcut), where
         except STOPS:
             return None, where

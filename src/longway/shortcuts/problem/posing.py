@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypedDict, get_args
 
-from longway.errors import LongwayError, suggest
+from longway.errors import LimitError, LongwayError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows
 from longway.knowledge.task import Task, as_knowledge
@@ -61,6 +61,10 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
         training: the training rows of a run, which stand for `data`: they are read already.
     """
     whole = as_knowledge(task)
+    if not whole.forms.readable:
+        raise LimitError(
+            f"{whole.source}: a black-box function cannot be audited. Write it as rules."
+        )
     options = opened(whole, options)
     without = as_list(options.get("without"))
     knowledge = whole.without(*without) if without else whole
@@ -93,6 +97,11 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
     left_out, examples = support.left_out + left_out, support.left_out_examples + examples
     support = replace(support, left_out=left_out, left_out_examples=examples).within_limit()
     return with_annotations_of(replace(problem, supports=[support]), training, vectors)
+
+
+def of_encoders(knowledge: Knowledge, support: Support | None, extractor: Extractor) -> Problem:
+    """Enough to name a learnt map. It has no data, and the rules are not looked at."""
+    return Problem([support or Support(knowledge)], extractor, (), [], False)
 
 
 def _annotated_rows(knowledge: Knowledge, options: Options) -> list[Marked]:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from longway.knowledge.diagram import Diagram, Rows
+from longway.knowledge.diagram import Rows
 from longway.knowledge.variables import Encoder
+from longway.shortcuts.readings.checks import Check
 from longway.shortcuts.readings.layouts import Layout
 from longway.shortcuts.readings.tallies import Tally
 
@@ -23,7 +24,7 @@ _MISTAKE = 4.0
 class Constraints:
     """Rows whose taught concepts are to be filled in from a reading."""
 
-    diagram: Diagram
+    check: Check
     rows: Rows
     counts: NDArray[np.int64]
     costs: NDArray[np.float64]
@@ -40,13 +41,13 @@ class Constraints:
         for block, start in zip(layout.blocks, layout.starts, strict=False):
             for item in encoders[block.encoder].inputs:
                 slots = [item.slots[target] for target in block.targets]
-                if not set(slots).isdisjoint(tally.taught):
+                if not set(slots).isdisjoint(tally.check.taught):
                     for slot, positions in zip(slots, block.positions, strict=True):
                         cells[slot] = len(columns), positions
                     columns.append(start + block.value_of(tally.rows[:, item.slots]))
         costs = tally.counts * (_MISTAKE + tally.surprise)
         order = np.argsort(-tally.counts * tally.surprise, kind="stable")
-        whole = cls(tally.diagram, tally.rows, tally.counts, costs, np.stack(columns, 1), cells)
+        whole = cls(tally.check, tally.rows, tally.counts, costs, np.stack(columns, 1), cells)
         return whole[order]
 
     def __len__(self) -> int:
@@ -73,7 +74,7 @@ class Constraints:
             column, by_name = self.cells[slot]
             return np.asarray(by_name.take(filled[column]))
 
-        fits = self.diagram.accepts(positions, len(names) * len(self))
+        fits = self.check.accepts(positions, len(names) * len(self))
         return ~fits.reshape(len(self), len(names)).T
 
 

@@ -11,6 +11,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Rows
 from longway.knowledge.variables import Encoder
 from longway.shortcuts.readings import layouts
+from longway.shortcuts.readings.checks import checks_of, misfit
 from longway.shortcuts.readings.constraints import Constraints, components
 from longway.shortcuts.readings.layouts import Layout
 from longway.shortcuts.readings.posterior import Branch, Posterior
@@ -57,16 +58,24 @@ class Readings:
         """The share of the rows whose labels the model does not explain."""
         self._searched: list[_Searched] = []
         self._predicted = [rows for _, rows, _ in predicted]
+        tallies, misfits = [], 0.0
         try:
-            tallies = [Tally.of(knowledge, encoders, *rows) for knowledge, *rows in predicted]
+            for knowledge, values, named in predicted:
+                checks = checks_of(knowledge, encoders, values)
+                tallies += [Tally.of(knowledge, encoders, own, values, named) for own in checks]
+                misfits += len(named) * misfit(checks, named)
         except LimitError:
             self.gaps.append("the rules are too large to search for rival readings")
             return
-        self._tallies = [tally for tally in tallies if tally.taught]
-        self.taught = outputs_of(encoders, {slot for tally in tallies for slot in tally.taught})
+        self._tallies = [tally for tally in tallies if tally.check.taught]
+        self.taught = outputs_of(
+            encoders, {slot for tally in tallies for slot in tally.check.taught}
+        )
         rows = sum(len(rows) for _, rows, _ in predicted)
-        self.misfit = sum(tally.misfits for tally in tallies) / max(1, rows)
-        self._noise = self.misfit / max(1 - self.misfit, 0.01)
+        self.misfit = misfits / max(1, rows)
+        tested = sum(tally.misfits + tally.fits for tally in tallies)
+        broken = sum(tally.misfits for tally in tallies) / max(1, tested)
+        self._noise = broken / max(1 - broken, 0.01)
         if self.taught:
             self._search_families()
 
@@ -95,7 +104,7 @@ class Readings:
     def _search(self, layout: Layout, family: int, members: int, budget: Budget) -> _Searched:
         constraints = [Constraints.of(tally, self.encoders, layout) for tally in self._tallies]
         names = sum(block.size**2 for block in layout.blocks)
-        steps = sum((len(c) + 3 * names) * len(c.diagram.variables) for c in constraints)
+        steps = sum((len(c) + 3 * names) * c.check.steps for c in constraints)
         width = int(np.clip(_AIMED_STEPS // (steps * members), _NARROWEST, _WIDEST))
         parts = list(components(constraints, layout.starts[-1]))
         shares, found = self._shares(layout), []

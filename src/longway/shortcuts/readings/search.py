@@ -76,7 +76,7 @@ class _Beam:
         while start < len(rows):
             chunk = rows[start : start + 1 + _CHUNK_CELLS // len(beam.names)]
             start += len(chunk)
-            budget.spend(len(beam.names) * len(chunk) * len(rows.diagram.variables))
+            budget.spend(len(beam.names) * len(chunk) * rows.check.steps)
             broken = chunk.broken(beam.names, column_of)
             log_likelihood = beam.log_likelihood - broken @ chunk.costs
             total = beam.broken + broken @ chunk.counts

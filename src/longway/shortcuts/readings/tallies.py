@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from longway.errors import LimitError
 from longway.knowledge import Knowledge
-from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
+from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import Encoder
-from longway.shortcuts.symmetry.renamings import slots_read
-from longway.tables.consistency import acceptor
+from longway.shortcuts.readings.checks import Check, checks_of, pooled
 
 SLIP = 0.03
 """The chance that an answer about an input which the model is sure of is not its value's name."""
@@ -24,22 +23,22 @@ _RANDOM_VECTORS = 16
 class Tally:
     """The distinct rows under one set of rules, with predicted concepts and observed labels."""
 
-    diagram: Diagram
+    check: Check
     """Accepts the rows that fit their labels."""
-    taught: list[int]
-    """The concept slots on which that depends."""
     rows: Rows
     counts: NDArray[np.int64]
     surprise: NDArray[np.float64]
     """For each row, -log of the chance that random concepts would fit its labels."""
     misfits: int
-    """How many rows were left out because the model gets their labels wrong."""
+    fits: int
+    """How many rows were left out because the model gets their labels wrong, and how many not."""
 
     @classmethod
     def of(
         cls,
         knowledge: Knowledge,
         encoders: Sequence[Encoder],
+        check: Check,
         predicted: Rows,
         named: Rows | None = None,
     ) -> "Tally":
@@ -50,13 +49,13 @@ class Tally:
                 Otherwise a reading that merges values would win, by forgiving the mistakes.
         """
         concepts = knowledge.concept_slots
-        diagram = acceptor(knowledge.diagram, predicted)
-        taught = sorted(slots_read(diagram).intersection(concepts))
+        predicted = pooled(predicted, check.copies)
         kept = np.ones(len(predicted), bool)
         if named is not None:
-            kept = diagram.accepts(lambda slot: named[:, slot], len(named))
+            kept = check.fits(pooled(named, check.copies))
         predicted = predicted[kept]
-        predicted[:, sorted(set(concepts) - set(taught))] = 0
+        if check.copies is None:
+            predicted[:, sorted(set(concepts) - set(check.taught))] = 0
         rows, counts = np.unique(predicted, axis=0, return_counts=True)
         usual = ~strays(encoders, rows, counts)
         rows, counts = rows[usual], counts[usual]
@@ -64,9 +63,9 @@ class Tally:
         tries = rows.repeat(_RANDOM_VECTORS, axis=0)
         sizes = [len(knowledge.slots[slot].domain) for slot in concepts]
         tries[:, concepts] = np.random.default_rng(0).integers(sizes, size=(len(tries), len(sizes)))
-        fits = diagram.accepts(lambda slot: tries[:, slot], len(tries))
+        fits = check.fits(tries)
         chance = (fits.reshape(-1, _RANDOM_VECTORS).sum(axis=1) + 0.5) / (_RANDOM_VECTORS + 1)
-        return cls(diagram, taught, rows, counts, -np.log(chance), int((~kept).sum()))
+        return cls(check, rows, counts, -np.log(chance), int((~kept).sum()), int(kept.sum()))
 
 
 def outputs_of(encoders: Sequence[Encoder], slots: Collection[int]) -> set[tuple[int, int]]:
@@ -87,10 +86,10 @@ def taught_outputs(
     filled = rows.copy()
     filled[:, knowledge.concept_slots] = 0
     try:
-        diagram = acceptor(knowledge.diagram, filled)
-    except LimitError:
-        diagram = knowledge.diagram
-    return outputs_of(encoders, slots_read(diagram))
+        checks = checks_of(knowledge, encoders, filled)
+    except LimitError:  # the labels are blank in too many ways, so all count as recorded
+        checks = checks_of(knowledge, encoders, filled.clip(min=0))
+    return outputs_of(encoders, {slot for check in checks for slot in check.taught})
 
 
 def joint_values(encoder: Encoder, rows: Rows) -> NDArray[np.int64]:

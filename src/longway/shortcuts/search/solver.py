@@ -149,6 +149,10 @@ class Search:
         """The position that the last solution gives to the literals from `start`."""
         return max(self.model[start - 1 : start - 1 + size]) - start
 
+    def core(self) -> list[int]:
+        """After `find` gave None: some of its assumptions that cannot hold together."""
+        return list(self._solver.get_core() or ())
+
     def find(self, assumptions: Sequence[int] = ()) -> list[int] | None:
         """An optimum under `assumptions`, or None if there is none."""
         while solve_in_time(self._solver, list(assumptions), self._clock):

@@ -65,6 +65,18 @@ def _forbid_directly(search: Search, atom: Diagram | None) -> bool:
     return True
 
 
+def search_of(forms: Forms, domains: Sequence[int], clock: Clock) -> Search:
+    """A solver with a variable for each slot, whose solutions are the models within `domains`."""
+    search = Search(forms.sizes, domains, [], clock)
+    atoms, others = forms.atoms or {}, []
+    condition = forms.condition
+    for conjunct in [condition] if condition in atoms else terms.conjuncts(condition):
+        if isinstance(conjunct, int) or not _forbid_directly(search, atoms.get(conjunct)):
+            others.append(conjunct)
+    search.clause([encode(search, forms, search.starts, others)])
+    return search
+
+
 class Witnesses:
     """The rows of an assumed support that have been found so far, and a way to find more."""
 
@@ -98,13 +110,7 @@ class Witnesses:
         """A solver with a variable for each slot, whose solutions are the rows of the support."""
         sizes = self._forms.sizes
         domains = [mask_of(self._allowed.get(s, range(size))) for s, size in enumerate(sizes)]
-        search = Search(sizes, domains, [], self._clock)
-        atoms, others = self._forms.atoms or {}, []
-        for conjunct in terms.conjuncts(self._forms.condition):
-            if isinstance(conjunct, int) or not _forbid_directly(search, atoms.get(conjunct)):
-                others.append(conjunct)
-        search.clause([encode(search, self._forms, search.starts, others)])
-        return search
+        return search_of(self._forms, domains, self._clock)
 
     @cached_property
     def _search(self) -> Search:

@@ -13,6 +13,7 @@ from longway.data.inputs.choosing import Wishes
 from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import LongwayError
 from longway.knowledge import Knowledge
+from longway.knowledge.inference import needed, require_exact
 from longway.nn import predictors
 from longway.nn.encoders.networks import Shape
 from longway.nn.encoders.perception import Encoders, Perception, default_encoded
@@ -40,7 +41,15 @@ _STRATEGIES: dict[str, tuple[type[continual.Strategy], tuple[str, ...]]] = {
 }
 #: The settings that describe a component, and so mean nothing beside the user's own.
 _DESCRIBED_BY = {
-    "predictor": ("method", "satisfied", "semantic_weight", "exists_p", "label_noise"),
+    "predictor": (
+        "method",
+        "inference",
+        "samples",
+        "satisfied",
+        "semantic_weight",
+        "exists_p",
+        "label_noise",
+    ),
     "optimizer": ("learning_rate",),
     "strategy": ("strategy", "memory", "replay_size", "alpha", "beta", "direction", "smoothing"),
 }
@@ -108,6 +117,24 @@ def wishes_of(knowledge: Knowledge, settings: Settings, encoders: Encoders = Non
     )
 
 
+def require_usable(knowledge: Knowledge, settings: Settings, components: Components) -> None:
+    """Refuse rules that the method cannot train on, before any data is read.
+
+    Large rules are compiled only for a method that needs it.
+    """
+    compiles = settings.inference == "exact" and settings.method in ("dpl", "sl", "spl")
+    if compiles and components.predictor is None:
+        require_exact(knowledge)
+    elif knowledge.forms.at_hand is not None:
+        knowledge.require_models()
+    _ = knowledge.forms.lister  # which says so, if the task's function was not passed
+
+
+def applying(knowledge: Knowledge) -> Predictor:
+    """Applies other rules to learnt concepts: exactly, unless they are too large for that."""
+    return predictors.DeepProbLog(knowledge, inference=needed(knowledge).inference)
+
+
 def build_predictor(knowledge: Knowledge, settings: Settings, components: Components) -> Predictor:
     if (own := components.predictor) is not None:
         predictor = own if isinstance(own, nn.Module) else own(knowledge)
@@ -120,13 +147,20 @@ def build_predictor(knowledge: Knowledge, settings: Settings, components: Compon
             )
         return predictor
     noise = settings.label_noise if settings.contradictions == "noise" else 0.0
+    how = settings.model_dump(include={"inference", "samples"})
     if settings.method == "dpl":
-        return predictors.DeepProbLog(knowledge, satisfied=settings.satisfied, label_noise=noise)
+        return predictors.DeepProbLog(
+            knowledge, satisfied=settings.satisfied, label_noise=noise, **how
+        )
     if settings.method == "ltn":
-        return predictors.LogicTensorNetwork(knowledge, p=settings.exists_p)
+        return predictors.LogicTensorNetwork(knowledge, p=settings.exists_p, **how)
+    if settings.method == "spl":
+        return predictors.ConstrainedOutput(knowledge, inference=settings.inference)
     if settings.method == "cbm":
         return predictors.ConceptBottleneck(knowledge, label_noise=noise)
-    return predictors.SemanticLoss(knowledge, weight=settings.semantic_weight, label_noise=noise)
+    return predictors.SemanticLoss(
+        knowledge, weight=settings.semantic_weight, label_noise=noise, **how
+    )
 
 
 def build_model(

@@ -15,6 +15,7 @@ from longway.errors import DataError
 from longway.nn import LogicTensorNetwork, LossPart, Step
 from longway.nn.model import set_training
 from longway.nn.reasoning.codec import Batch, on_device
+from longway.nn.reasoning.concepts import uniform_logits
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.training.fitting import schedule
@@ -229,9 +230,25 @@ class Trainer:
                 values["learning_rate"] = optimizer.learning_rate(number)
                 callback(StepMetrics(task, stage, max(done, number + 1), values))
         mean = float(total / done)
+        if mean == math.inf:
+            self._refuse_impossible_row()
         if not math.isfinite(mean):
             raise DataError(f"the loss became {mean}. {_DIVERGED}")
         return mean
+
+    @torch.no_grad()
+    def _refuse_impossible_row(self) -> None:
+        """Of large rules, reading the table may not have found every row that contradicts them."""
+        knowledge = self.model.knowledge
+        for rows in np.array_split(np.arange(len(self._train)), 1 + len(self._train) // 64):
+            batch = on_device(self._train.observations(rows), self.settings.device)
+            logits = uniform_logits(knowledge, len(rows), self.settings.device)
+            losses = self.model.label_loss(logits, batch, reduction="none")
+            if len(impossible := (losses == math.inf).nonzero()):
+                raise DataError(
+                    f"{self._train.place(int(rows[int(impossible[0])]))}: no concepts give this "
+                    "row's labels under the rules. Correct it, or pass --contradictions noise."
+                )
 
     def _anneal(self, share: float) -> None:
         """Bring in augmentation after a separation, and raise LTN's exponent if it is ours to set.
@@ -269,9 +286,11 @@ class Trainer:
 
     def warnings(self) -> list[str]:
         """About the trained model."""
+        warnings = [text] if (text := self.model.predictor.approximation) else []
         if self._guidance is None:
-            return []
-        warnings = [doubt] if (doubt := self._guidance.doubt()) else []
+            return warnings
+        if doubt := self._guidance.doubt():
+            warnings.append(doubt)
         if not self.model.predictor.uses_rules:
             warnings.append("Guidance uses the rules, so this run is no baseline without them.")
         return warnings

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from longway.data.examples import Examples
 from longway.knowledge import Knowledge
-from longway.nn import DeepProbLog, Model
+from longway.nn import Model
 from longway.nn.model import evaluating
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.training.fitting.components import applying
 from longway.training.fitting.states import State, nested, part_of
 from longway.training.runs.record import Record
 from longway.training.runs.stream_data import held_out, unpacked
@@ -49,7 +50,7 @@ def _remembered(memory: State, model: Model) -> dict[str, Tensor]:
 def rescore(record: Record, model: Model, state: State, tasks: Mapping[str, Examples]) -> None:
     """Renew the last row of the stream's matrices. A task that `tasks` lack has some kept rows.
 
-    Other rules than the model's own are applied by exact reasoning.
+    Other rules than the model's own are applied exactly, where that is possible.
     """
     assert record.stream is not None
     account, device = record.stream, model.perception.order.device
@@ -57,7 +58,7 @@ def rescore(record: Record, model: Model, state: State, tasks: Mapping[str, Exam
         own = model
         if tables != model.knowledge.tables:
             knowledge = Knowledge.from_tables(tables, f"the rules of task {name}")
-            own = Model(model.perception, DeepProbLog(knowledge).to(device))
+            own = Model(model.perception, applying(knowledge).to(device))
         rows = (
             held_out(tasks[name])
             if name in tasks

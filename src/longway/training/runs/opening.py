@@ -7,6 +7,7 @@ from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import aligned
+from longway.knowledge.formats.functions import Function
 from longway.nn import Model
 from longway.training.fitting import schedule
 from longway.training.fitting.components import Components, build_model
@@ -17,9 +18,18 @@ from longway.training.scoring.evaluation import Evaluation
 from longway.training.scoring.verdicts import LEARNT_ONE, Method, upgraded
 
 
-def stored_model(folder: stored.RunFolder, record: Record, own: Components, device: str) -> Model:
+def stored_model(
+    folder: stored.RunFolder,
+    record: Record,
+    own: Components,
+    device: str,
+    function: Function | None,
+) -> Model:
     """`own` has the encoders and the predictor, where those were the user's."""
     knowledge = Knowledge.load(folder.task)
+    if knowledge.function is not None:  # one that was tabulated is in the rules already
+        knowledge = knowledge if function is None else knowledge.with_function(function)
+        _ = knowledge.forms.lister  # which says so, if it was not passed
     never = "and a run folder never imports code. Pass it again,"
     if record.encoder and own.encoders is None:
         advice = f"as encoders=, or with --encoder. It was {record.encoder}."

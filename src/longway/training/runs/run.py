@@ -21,18 +21,21 @@ from longway.errors import LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import with_inputs_of
 from longway.knowledge.diagram import Rows
+from longway.knowledge.formats.functions import Function
 from longway.knowledge.task import Task, as_knowledge
 from longway.knowledge.variables import show
-from longway.nn import DeepProbLog, Model, Reconstruction
+from longway.nn import Model, Reconstruction
 from longway.nn.encoders.perception import Encoders
+from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning.codec import companion
 from longway.progress import Progress, silent
 from longway.settings import Backbones, backbone_entries
-from longway.shortcuts import Support, pose
+from longway.shortcuts import Support, of_encoders
+from longway.tables.consistency import consistent
 from longway.tables.opening import TableLike
 from longway.tables.reader import Table
 from longway.text import Readable, grid, section, wrapped
-from longway.training.fitting.components import Components, OwnPredictor
+from longway.training.fitting.components import Components, OwnPredictor, applying
 from longway.training.fitting.states import State
 from longway.training.runs import folder as stored
 from longway.training.runs.answers import Answers
@@ -129,6 +132,10 @@ class Run(Readable):
         """What looked wrong in the data, or in the result."""
         return self.record.warnings
 
+    def approximation(self, task: Task | None = None) -> str | None:
+        """What is not exact in its inference, or in that of `predict` under another task."""
+        return self._under(task).predictor.approximation
+
     def __str__(self) -> str:
         evaluation = self.evaluation
         rows = [["split", "scored", *_SHOWN.values()]]
@@ -157,13 +164,14 @@ class Run(Readable):
         *,
         encoders: Encoders = None,
         predictor: OwnPredictor | None = None,
+        function: Function | None = None,
         device: str = "cpu",
     ) -> Run:
-        """Open a run folder. A run with your own `encoders` or `predictor` needs them again."""
+        """Open a run folder. Your own `encoders`, `predictor` or `function` are needed again."""
         folder = stored.RunFolder(path)
         record = folder.read_record()
         own = Components(encoders=encoders, predictor=predictor)
-        model = stored_model(folder, record, own, device)
+        model = stored_model(folder, record, own, device, function)
         support = folder.read_support(model.knowledge, record)
         method = Method.of(model.predictor, settings_of(record), record.own)
         evaluation = partial(stored_evaluation, folder, record, method)
@@ -214,7 +222,12 @@ class Run(Readable):
         if task is None:
             return self.model
         perception = self.model.perception
-        return Model(perception, DeepProbLog(self._knowledge_of(task)).to(perception.order.device))
+        predictor = self.model.predictor
+        if not (
+            task is self.knowledge and predictor.approximation and isinstance(predictor, ByRules)
+        ):
+            predictor = applying(self._knowledge_of(task))
+        return Model(perception, predictor.to(perception.order.device))
 
     def read(self, data: Data, *, task: Task | None = None, labelled: bool = True) -> Examples:
         """`data` as the run's own was read, to use more than once. `predict` needs no labels."""
@@ -235,7 +248,8 @@ class Run(Readable):
         """A row for each of `data`, by column: each concept and label NAME, and `NAME_confidence`.
 
         Confidences are spread over the rival readings. With any `rivals.cautions`, they may still
-        be too high.
+        be too high. Where inference is approximate, a last column `rules_hold` marks the rows for
+        which no valid concepts were found as false.
 
         Args:
             data: a table's path, a data frame or a data set; or the file of the task's only input.
@@ -260,6 +274,9 @@ class Run(Readable):
             if probabilities:
                 by_value = zip(values, found.probabilities[slot].T.tolist(), strict=True)
                 columns |= {f"{name}={show(value)}": own for value, own in by_value}
+        if model.predictor.approximation:
+            name = "rules:hold" if "rules_hold" in columns else "rules_hold"
+            columns[name] = consistent(knowledge, found.positions).tolist()
         return columns
 
     def score(self, data: Data, *, task: Task | None = None) -> dict[str, float]:
@@ -281,8 +298,7 @@ class Run(Readable):
         return self._evaluate(examples)
 
     def _evaluate(self, examples: Examples) -> Evaluation:
-        architecture = self.settings.extractor
-        problem = pose(self.knowledge, {"support": self._support, "extractor": architecture})
+        problem = of_encoders(self.knowledge, self._support, self.settings.extractor)
         return evaluate(self.model, examples, problem, self.evaluation.verdict, self.doubt)
 
     def readings(self, table: Table) -> tuple[Rows, NDArray[np.float32]]:

@@ -21,7 +21,7 @@ from longway.nn.encoders.perception import Encoders
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.tables.opening import TableLike
-from longway.training.fitting.components import Components, OwnPredictor, wishes_of
+from longway.training.fitting.components import Components, OwnPredictor, require_usable, wishes_of
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import OwnOptimizer
 from longway.training.fitting.preparing import prepare
@@ -97,7 +97,7 @@ def train(
     check_device(chosen.device)
     if out is not None:
         check_free(out, overwrite=overwrite)
-    task.require_models()
+    require_usable(task, chosen, components)
 
     reader = InputReader({}, wishes_of(task, chosen, encoders), chosen.device, progress)
     initial = None

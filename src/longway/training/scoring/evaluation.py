@@ -18,12 +18,11 @@ from longway.training.scoring.verdicts import (
     LEARNT_ONE,
     Method,
     Verdict,
-    training_problem,
-    verdict_of,
+    audited,
 )
 
 _FOLLOWED = 0.9  # the share of its annotations that a model must get right for them to count
-_TRAINING_ROWS = 5000
+_TRAINING_ROWS, _TRAINING_INPUTS = 5000, 200_000
 _MOST_MATRICES, _MOST_VALUES = 24, 40
 
 
@@ -54,11 +53,12 @@ def scored_splits(examples: Examples) -> dict[str, Examples]:
     """All validation and test rows. Of many training rows, a sample with some annotated ones."""
     splits = {name: examples.split(name) for name in SPLITS}
     train = splits["train"]
-    if len(train) > _TRAINING_ROWS:
+    most = min(_TRAINING_ROWS, max(200, _TRAINING_INPUTS // len(examples.inputs)))
+    if len(train) > most:
         annotated = np.flatnonzero(
             (train.values[:, train.knowledge.concept_slots] >= 0).any(axis=1)
         )
-        sample = np.random.default_rng(0).choice(len(train), _TRAINING_ROWS, replace=False)
+        sample = np.random.default_rng(0).choice(len(train), most, replace=False)
         splits["train"] = train.rows(np.union1d(sample, annotated[:200]))
     return {name: rows for name, rows in splits.items() if len(rows)}
 
@@ -106,8 +106,7 @@ def audit_training(
     model: Model, examples: Examples, support: Support | None, method: Method
 ) -> tuple[Problem, Verdict]:
     """The audit counts on the annotations, so it holds only for a model that follows them."""
-    problem = training_problem(examples, support, method.extractor)
-    verdict = verdict_of(problem, method)
+    problem, verdict = audited(examples, support, method)
     slots = examples.knowledge.concept_slots
     train = examples.split("train")
     annotated = train.rows((train.values[:, slots] >= 0).any(axis=1))

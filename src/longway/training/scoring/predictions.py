@@ -1,7 +1,8 @@
 """A model's predictions for every row, and their scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.training.scoring.rivals import Doubt
 
 _INPUTS_PER_BATCH = 512
+_VALUES_PER_BATCH = 2**22
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,23 @@ def predict(
         {s: np.zeros((len(examples), len(knowledge.slots[s].domain)), np.float32) for s in kept},
     )
     size = 1 + _INPUTS_PER_BATCH // len(examples.inputs)
+    if every_value := bool(of_labels or among):
+        size = min(size, 1 + _VALUES_PER_BATCH // sum(len(s.domain) for s in knowledge.slots))
     for start, batch in zip(range(0, len(examples), size), examples.batches(size), strict=True):
         batch = codec.on_device(batch, model.perception.order.device)
         with evaluating(model), torch.no_grad():
-            logits, marginals = _marginals(model, batch, doubt)
+            logits, log_marginals = _marginals(model, batch, doubt)
             _require_numbers(ConceptDistribution.of(knowledge, logits), examples, start)
             result = model.predictor.predict(model.with_given(logits, batch))
+            marginals = log_marginals(None if every_value else result)
         for name, variable in (knowledge.concepts | knowledge.labels).items():
             values, rows = result[name], len(result[name])
             cells = slice(start, start + rows), slice(variable.slots.start, variable.slots.stop)
             positions = codec.positions(variable, values, (rows,), values)
             log_probs = marginals[name].reshape(rows, len(variable.slots), -1)
             found.positions[cells] = positions.cpu()
+            if variable.role == "label" and not every_value:
+                positions = torch.zeros_like(positions)
             found.confidence[cells] = _chances(codec.picked(log_probs, positions))
             for slot, own in zip(variable.slots, log_probs.unbind(1), strict=True):
                 if slot in found.probabilities:
@@ -79,14 +86,16 @@ def predict(
     return found
 
 
-def _marginals(model: Model, batch: Batch, doubt: Doubt | None) -> tuple[Batch, Batch]:
-    """The model's own logits, and each variable's log-probabilities."""
+def _marginals(
+    model: Model, batch: Batch, doubt: Doubt | None
+) -> tuple[Batch, Callable[[Batch | None], Batch]]:
+    """The model's own logits, and `Model.log_marginals` as a function of its `values`."""
     if doubt is None or not doubt.mean:
         logits = model(batch)
-        return logits, model.log_marginals(logits, batch)
+        return logits, partial(model.log_marginals, logits, batch)
     perception = model.perception
     outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
-    return perception.named(outputs), doubt.log_marginals(model, outputs, batch)
+    return perception.named(outputs), partial(doubt.log_marginals, model, outputs, batch)
 
 
 def _chances(log_probs: Tensor) -> Tensor:

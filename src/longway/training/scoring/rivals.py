@@ -157,20 +157,24 @@ class Doubt:
             renamed.append(renaming(own))
         return perception.assemble(renamed)
 
-    def log_marginals(self, model: Model, outputs: Sequence[Tensor], batch: Batch) -> Batch:
+    def log_marginals(
+        self, model: Model, outputs: Sequence[Tensor], batch: Batch, values: Batch | None = None
+    ) -> Batch:
         """As `Model.log_marginals`, over the readings. `outputs` are those of `tell_apart`.
 
         A label is a mixture over whole readings, since those move several concepts at once. A
         predictor with weights of its own knows the model's reading only, and keeps to that.
         """
         perception = model.perception
-        marginals = model.log_marginals(self._logits(0, perception, outputs), batch)
+        marginals = model.log_marginals(self._logits(0, perception, outputs), batch, values)
+        if not model.knowledge.labels:
+            return marginals
         if self.samples and not any(True for _ in model.predictor.parameters()):
             numbers = range(1, 1 + len(self.samples))
             readings = [self._logits(number, perception, outputs) for number in numbers]
         else:
             readings = [perception.named(outputs)]
-        each = [model.log_marginals(logits, batch) for logits in readings]
+        each = [model.log_marginals(logits, batch, values) for logits in readings]
         for name in model.knowledge.labels:
             total = torch.stack([own[name] for own in each]).logsumexp(0)
             marginals[name] = total - math.log(len(each))

@@ -8,11 +8,20 @@ from pydantic import BaseModel
 
 from longway.data.examples import Examples
 from longway.knowledge.extractors import Architecture
+from longway.nn import Reasoner
 from longway.nn.predictors import LogicTensorNetwork, Predictor, SemanticLoss
 from longway.settings import Settings
-from longway.shortcuts import Clock, Problem, Support, audit_problem, pose
+from longway.shortcuts import (
+    Clock,
+    OutOfTimeError,
+    Problem,
+    Support,
+    audit_problem,
+    of_encoders,
+    pose,
+)
 
-_SECONDS = 10.0
+_SECONDS, _SECONDS_TO_POSE = 10.0, 3.0
 LEARNT_ONE = "this model has learnt a shortcut all the same"
 
 
@@ -49,6 +58,7 @@ class Method:
     """Whether a row that lacks a label loses every rule that mentions it, as under `ltn`."""
     own: tuple[str, ...] = ()
     """The parts of the loss that are the user's own code."""
+    approximate: bool = False
 
     @classmethod
     def of(cls, predictor: Predictor, settings: Settings, own: Collection[str] = ()) -> Self:
@@ -58,20 +68,36 @@ class Method:
             uses_rules=predictor.uses_rules and settings.label_weight > 0 and not weightless,
             skips_rules=isinstance(predictor, LogicTensorNetwork),
             own=tuple(name for name in ("predictor", "strategy") if name in own),
+            approximate=any(isinstance(m, Reasoner) and not m.exact for m in predictor.modules()),
         )
 
 
-def training_problem(
-    examples: Examples, support: Support | None, extractor: Architecture
-) -> Problem:
-    """What the audit of a run is about: its training rows, with their annotations."""
-    rows = examples.split("train").values
-    return pose(examples.knowledge, {"support": support, "extractor": extractor}, rows)
+def audited(examples: Examples, support: Support | None, method: Method) -> tuple[Problem, Verdict]:
+    """The audit of a run's training rows, with their annotations. Large rules get a short try."""
+    knowledge = examples.knowledge
+    is_large = knowledge.forms.at_hand is None
+    bare = of_encoders(knowledge, support, method.extractor)
+    if is_large and not method.uses_rules:
+        return bare, _without_rules()
+    if not knowledge.forms.readable:
+        return bare, _undecided("a black-box function cannot be audited")
+    try:
+        with Clock(_SECONDS_TO_POSE if is_large else None).watching():
+            rows = examples.split("train").values
+            problem = pose(knowledge, {"support": support, "extractor": method.extractor}, rows)
+    except OutOfTimeError:
+        return bare, _undecided("the rules are too large for a quick audit. Try longway audit")
+    return problem, verdict_of(problem, method)
+
+
+def _undecided(doubt: str) -> Verdict:
+    return Verdict(status="undecided", text=f"Undecided: {doubt}.", assumptions=[], doubts=[doubt])
 
 
 def _without_rules() -> Verdict:
-    doubt = "this run does not train through the rules, so they say nothing of its concepts"
-    return Verdict(status="undecided", text=f"Undecided: {doubt}.", assumptions=[], doubts=[doubt])
+    return _undecided(
+        "this run does not train through the rules, so they say nothing of its concepts"
+    )
 
 
 def verdict_of(problem: Problem, method: Method) -> Verdict:
@@ -93,6 +119,8 @@ def verdict_of(problem: Problem, method: Method) -> Verdict:
         verdict.status, verdict.doubts = "undecided", list(audit.doubts)
     if method.skips_rules and any(s.gaps for s in (problem.least_labelled or problem).supports):
         return verdict.doubted("ltn skips a rule in every row that lacks one of its labels")
+    if method.approximate:
+        return verdict.doubted("this run was trained with approximate inference")
     return verdict
 
 

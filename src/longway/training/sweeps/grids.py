@@ -56,6 +56,8 @@ def sweep(
         settings: those that do not vary, in one object. A keyword overrides it.
     """
     task, fixed = as_knowledge(knowledge), asked_for(settings, options)
+    if task.function is not None:
+        raise LongwayError("a sweep sends its tasks to other processes, and so takes no black box.")
     files.keep_apart([Path(out) / "results.csv"], [data, task.source])
     if seeds < 1 or "seed" in {*grid, *fixed} or not all(grid.values()):
         raise LongwayError(

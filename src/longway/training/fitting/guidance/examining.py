@@ -30,8 +30,7 @@ def examine(
             stacks = enumerate(perception.gather(batch))
             outputs.append([_encode(perception, index, inputs) for index, inputs in stacks])
             logits = perception.assemble(outputs[-1])
-            potentials = expectations.potentials(logits, on_device(batch, perception.order.device))
-            losses.append(-expectations.reasoner.models(potentials))
+            losses.append(expectations.losses(logits, on_device(batch, perception.order.device)))
         joined = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
         worst = _WORST_LOSS * len(model.knowledge.concept_slots)
         trial = Trial(

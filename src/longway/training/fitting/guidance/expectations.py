@@ -11,13 +11,18 @@ from torch.nn import functional
 
 from longway.data.examples import Examples
 from longway.knowledge.diagram import UNKNOWN, Diagram, Rows
+from longway.knowledge.inference import needed
 from longway.nn import Model, Reasoner
+from longway.nn.predictors.by_rules import without_misses
 from longway.nn.predictors.losses import batch_mean, divergence
 from longway.nn.reasoning import codec
-from longway.nn.reasoning.circuit import Circuit
-from longway.nn.reasoning.concepts import logit_shape
+from longway.nn.reasoning.concepts import ConceptDistribution, uniform_logits
+from longway.nn.reasoning.engines.base import Engine
+from longway.nn.reasoning.engines.compiled import Layered
+from longway.nn.reasoning.logspace import divided
 
 _IMPLYING_ROWS, _COUNTED_ROWS = 200, 2000
+_LEAST_ROWS, _COUNTED_CELLS = 8, 2**28
 _EXPLAINED = 0.95
 
 
@@ -31,39 +36,52 @@ class Expectations:
     def __init__(self, model: Model, examples: Examples, support: Rows | None) -> None:
         self._model, self._knowledge = model, examples.knowledge
         self._device = model.perception.order.device
-        self.reasoner = Reasoner(examples.knowledge).to(self._device)
-        self.within_support: Circuit | None = None
+        self._reasoner = _reasoner_of(model)
+        self.engine = self._reasoner.engine
+        self.within_support: Engine | None = None
         """The rules, restricted to the vectors of the support."""
-        potentials = self._uninformed(examples.spread(_COUNTED_ROWS))
+        rows = max(_LEAST_ROWS, min(_COUNTED_ROWS, _COUNTED_CELLS // self.engine.cells))
+        uninformed = self._uninformed(examples.spread(rows))
         if support is not None:
-            whole = self._knowledge.diagram
-            rows = whole.completions(support, set(self._knowledge.label_slots))[1]
-            seen = Diagram.of_rows(whole.variables, whole.sizes, rows[:, whole.variables])
-            circuit = self.reasoner.circuit(seen).to(self._device)
-            if (circuit(potentials) > -math.inf).float().mean() >= _EXPLAINED:
-                self.within_support = circuit
-        posteriors = _log_posteriors(self.within_support or self.reasoner.models, potentials)
+            engine = self._restricted(support)
+            if (engine.log_prob(*uninformed, None) > -math.inf).float().mean() >= _EXPLAINED:
+                self.within_support = engine
+        posteriors = _log_posteriors(self.within_support or self.engine, *uninformed)
         self.frequencies = self._by_output(posteriors.exp().mean(0))
         """For each output of each encoder, the expected share of each value."""
 
-    def potentials(self, logits: codec.Tensors, batch: codec.Tensors) -> Tensor:
-        """What a circuit takes: the concepts' log-probabilities, and the labels of `batch`."""
-        labels, mask = codec.observed(self._knowledge, batch, self._knowledge.labels)
-        distribution = self.reasoner(self._model.with_given(logits, batch))
-        potentials: Tensor = distribution.potentials(labels, mask)
-        return potentials
+    def _restricted(self, support: Rows) -> Engine:
+        """Its `log_prob` has no 1 / Z(c)."""
+        knowledge, layout = self._knowledge, self._reasoner.layout
+        whole = knowledge.forms.at_hand
+        order = list(range(len(knowledge.slots)) if whole is None else whole.variables)
+        rows = knowledge.forms.completions(support, set(knowledge.label_slots))[1]
+        seen = Diagram.of_rows(order, [layout.sizes[slot] for slot in order], rows[:, order])
+        layout = layout.narrowed({slot: seen.positions(slot) for slot in layout.wide_slots})
+        engine = Layered(layout, seen, knowledge.source, deterministic=True, kernel=False)
+        return engine.to(self._device)
 
-    def _uninformed(self, examples: Examples) -> Tensor:
-        """Potentials with the labels of `examples`, where all concept values are equally likely."""
-        uniform = {
-            name: torch.zeros(len(examples), *logit_shape(variable), device=self._device)
-            for name, variable in self._knowledge.concepts.items()
-        }
-        batch = examples.observations(np.arange(len(examples)))
-        return self.potentials(uniform, codec.on_device(batch, self._device))
+    def arguments(self, logits: codec.Tensors, batch: codec.Tensors) -> tuple[Tensor, Tensor]:
+        """What an engine takes: the logits side by side, and the givens and labels of `batch`."""
+        knowledge = self._knowledge
+        concepts = ConceptDistribution.of(knowledge, logits)
+        values, mask = codec.observed(knowledge, batch, knowledge.given | knowledge.labels)
+        flat = concepts.flat()
+        return flat, codec.evidence(knowledge, values, mask, concepts.batch_shape, flat)
+
+    def losses(self, logits: codec.Tensors, batch: codec.Tensors) -> Tensor:
+        """-log Σ p(c) over the models with the labels of `batch`, whatever the run's own method."""
+        arguments = self.arguments(logits, batch)
+        log_probs = self.engine.log_satisfied(*arguments, None, partial=False)
+        return -without_misses(self._reasoner, log_probs)
+
+    def _uninformed(self, examples: Examples) -> tuple[Tensor, Tensor]:
+        """`arguments` with the labels of `examples`, and all concept values equally likely."""
+        batch = codec.on_device(examples.observations(np.arange(len(examples))), self._device)
+        return self.arguments(uniform_logits(self._knowledge, len(examples), self._device), batch)
 
     def _columns(self, slot: int) -> slice:
-        return slice(self.reasoner.starts[slot], self.reasoner.starts[slot + 1])
+        return slice(self._reasoner.starts[slot], self._reasoner.starts[slot + 1])
 
     def _by_output(self, shares: Tensor) -> list[list[Tensor]]:
         """For each concept that each encoder predicts, the mean of `shares` over its inputs."""
@@ -94,14 +112,15 @@ class Expectations:
         slots, values = self._knowledge.concept_slots, examples.values.copy()
         known = values[:, slots] != UNKNOWN
         rows = np.flatnonzero(known.any(axis=1) & ~known.all(axis=1))[:_IMPLYING_ROWS]
-        if not len(rows):
+        if not len(rows) or self.engine.approximation:  # an estimate cannot rule a value out
             return examples
-        potentials = self._uninformed(examples.rows(rows))
-        for slot in slots:
-            found = torch.from_numpy(values[rows, slot : slot + 1]).to(self._device)
-            variable = self._knowledge.slots[slot].variable
-            potentials[:, self._columns(slot)] += codec.indicator(variable, found, potentials)
-        possible = (_log_posteriors(self.reasoner.models, potentials) > -math.inf).cpu().numpy()
+        knowledge = self._knowledge
+        rows = rows[: max(_LEAST_ROWS, _COUNTED_CELLS // self.engine.cells)]
+        batch = codec.on_device(examples.observations(rows), self._device)
+        uniform = ConceptDistribution(knowledge, uniform_logits(knowledge, len(rows), self._device))
+        logits = uniform.clamped(*codec.observed(knowledge, batch, knowledge.concepts))
+        evidence = self.arguments(uniform, batch)[1]
+        possible = (_log_posteriors(self.engine, logits, evidence) > -math.inf).cpu().numpy()
         for slot in slots:
             options = possible[:, self._columns(slot)]
             forced = options.sum(axis=1) == 1
@@ -109,9 +128,18 @@ class Expectations:
         return replace(examples, values=values)
 
 
-def _log_posteriors(circuit: Circuit, potentials: Tensor) -> Tensor:
-    """Each column's log posterior, in each row."""
-    chunks = map(circuit.log_marginals, potentials.split(1 + 2**24 // sum(circuit.sizes)))
-    return torch.cat(
-        [(part - total[:, None]).nan_to_num(-math.inf, neginf=-math.inf) for part, total in chunks]
-    )
+def _reasoner_of(model: Model) -> Reasoner:
+    """The predictor's own, if it has one."""
+    if isinstance(own := getattr(model.predictor, "reasoner", None), Reasoner):
+        return own
+    reasoner = Reasoner(model.knowledge, inference=needed(model.knowledge).inference)
+    return reasoner.to(model.perception.order.device)
+
+
+def _log_posteriors(engine: Engine, logits: Tensor, evidence: Tensor) -> Tensor:
+    """Each concept column's log posterior, in each row."""
+    size, parts = 1 + 2**24 // engine.cells, []
+    for own in zip(logits.split(size), evidence.split(size), strict=True):
+        found = engine.marginals(*own, weighted=False, rough=True)
+        parts.append(divided(found.concepts, found.total[:, None]))
+    return torch.cat(parts)

@@ -93,10 +93,12 @@ class Guidance(LossPart):
             "annotations": recipe.annotation_weight * annotations,
             "frequencies": recipe.frequency_weight * frequencies,
         }
-        circuit = self._expectations.within_support
-        if circuit is not None and recipe.within_support and not self.warming_up:
+        engine = self._expectations.within_support
+        if engine is not None and recipe.within_support and not self.warming_up:
             # This swaps half of the label loss for the same loss over the support's vectors alone.
-            log_probs = circuit(self._expectations.potentials(step.concepts, step.batch))
+            log_probs = engine.log_prob(
+                *self._expectations.arguments(step.concepts, step.batch), None
+            )
             within = -log_probs.nan_to_num(neginf=0).mean()
             plain = step.model.label_loss(step.concepts, step.batch)
             terms["support"] = self._settings.label_weight * (within - plain) / 2

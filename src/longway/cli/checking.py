@@ -1,0 +1,81 @@
+"""`check`."""
+
+import math
+from typing import Annotated, Any
+
+import typer
+
+from longway import integers
+from longway.cli.common import FunctionName, Json, Labels, TaskPath, emit, import_function
+from longway.errors import LimitError, listing
+from longway.knowledge import Knowledge
+from longway.knowledge.inference import needed
+from longway.shortcuts.problem.clock import DEFAULT_SECONDS, Clock, OutOfTimeError
+from longway.shortcuts.search.repairing import satisfiable
+from longway.text import grid
+
+_SECONDS_TO_SOLVE = 5.0
+
+
+def check(
+    task: TaskPath,
+    labels: Labels = None,
+    as_json: Json = False,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Then give up. inf means no limit.")
+    ] = DEFAULT_SECONDS,
+    function: FunctionName = None,
+) -> None:
+    """Validate a task, and say how large it is, which inference it needs, and what that costs."""
+    clock = Clock(time_limit)
+    try:
+        with clock.watching():
+            knowledge = Knowledge.load(task, labels=labels, function=import_function(function))
+            need = needed(knowledge)
+            is_exact = need.inference == "exact"
+            conflict = knowledge.conflict() if is_exact else []
+            counts, facts = _findings(knowledge, clock, is_exact=is_exact)
+    except OutOfTimeError:
+        raise LimitError(
+            f"{task}: the rules were not read and compiled within {time_limit:g} s. Raise "
+            "--time-limit."
+        ) from None
+    sizes = {
+        "concepts": len(knowledge.concept_slots),
+        "labels": len(knowledge.label_slots),
+        "given": len(knowledge.given_slots),
+        "rules": len(knowledge.rules),
+        "encoders": len(knowledge.encoders),
+        "edges": need.edges,
+    }
+    facts |= {"inference": need.inference, "cost": need.cost}
+    brief = {key.replace("_", " "): n and integers.brief(n) for key, n in counts.items()}
+    shown = [(key, "unknown" if n is None else n) for key, n in (sizes | brief | facts).items()]
+    text = f"{task}\n{grid([row for row in shown if row != ('edges', 'unknown')])}"
+    if conflict:
+        text += f"\n\nThese rules cannot hold together: {listing(conflict, 40)}."
+    if not is_exact:
+        text += f"\n\nExact inference is out of reach. Train with --inference {need.inference}."
+    digits = {key: None if n is None else integers.digits(n) for key, n in counts.items()}
+    emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
+
+
+def _findings(
+    knowledge: Knowledge, clock: Clock, *, is_exact: bool
+) -> tuple[dict[str, int | None], dict[str, Any]]:
+    """Counts and facts. None stands for what is not known."""
+    observed = knowledge.concept_slots + knowledge.given_slots
+    vectors = math.prod(len(knowledge.slots[slot].domain) for slot in observed)
+    models = valid = holds = None
+    deterministic: bool | None = knowledge.exact.defined or None
+    if is_exact and knowledge.exact.countable:
+        models, valid = knowledge.exact.counts
+        holds, deterministic = models > 0, models == valid
+    elif is_exact:
+        holds = True  # a model was found to try the labels on
+    elif knowledge.forms.readable:
+        holds = satisfiable(knowledge.forms, Clock(min(_SECONDS_TO_SOLVE, max(0, clock.left / 2))))
+    elif callable(knowledge.function):
+        deterministic = knowledge.forms.deterministic
+    counts = {"models": models, "valid_vectors": valid, "vectors": vectors}
+    return counts, {"satisfiable": holds, "deterministic": deterministic}

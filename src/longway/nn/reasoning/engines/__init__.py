@@ -1,0 +1,1 @@
+"""The ways to answer a reasoner's queries. `choosing.py` picks one."""
