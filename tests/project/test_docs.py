@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("path", sorted(tasks.EXAMPLES.rglob("*.toml")), ids=lambda path: path.name)
 def test_example_tasks_are_deterministic(path):
-    assert lw.Knowledge.load(path).deterministic
+    knowledge = lw.Knowledge.load(path)
+    if knowledge.function is not None:
+        module, name = knowledge.function.split(":")
+        knowledge = knowledge.with_function(runpy.run_path(path.with_name(f"{module}.py"))[name])
+    assert knowledge.deterministic
 
 
 @pytest.mark.slow

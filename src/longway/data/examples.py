@@ -15,7 +15,7 @@ from longway.data.inputs.modalities.arrays import bare_tensors
 from longway.data.inputs.modalities.base import InputFormat, Shown
 from longway.data.inputs.reader import Findings, InputReader
 from longway.data.inputs.sources import Indices
-from longway.data.inputs.stores import Column
+from longway.data.inputs.stores import Column, take_all
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import shared_labels
@@ -166,8 +166,7 @@ class Examples:
     def batch(self, rows: Sequence[int] | Indices) -> Batch:
         """Some rows as tensors. Each concept and label NAME comes with a mask, `NAME_known`."""
         rows = np.asarray(rows, np.int64)
-        batch = {name: column.take(rows) for name, column in self.inputs.items()}
-        return batch | self.observations(rows)
+        return take_all(self.inputs, rows) | self.observations(rows)
 
     def observations(self, rows: Indices) -> Batch:
         """A batch without the inputs."""

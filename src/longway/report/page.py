@@ -91,6 +91,11 @@ def _shares(confusion: Confusion) -> Matrix:
     return [[count / max(1, sum(row)) for count in row] for row in confusion.counts]
 
 
+def _function(knowledge: Knowledge) -> list[tuple[str, str]]:
+    name = knowledge.tables.get("function")
+    return [] if name is None else [("a Python function", name)]
+
+
 def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("longway.report", "."),
@@ -102,7 +107,7 @@ def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
     environment.filters["percent"] = lambda share: "-" if share is None else f"{share:.1%}"
     shelves = itertools.groupby(evaluation.gallery, lambda shelf: shelf.concept)
     return environment.get_template("page.html").render(
-        rules=list(knowledge.rules.items()),
+        rules=[*knowledge.rules.items(), *_function(knowledge)],
         record=record,
         evaluation=evaluation,
         metrics={

@@ -6,7 +6,7 @@ import copy
 import mmap
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -182,3 +182,17 @@ class Column:
             )
         paths = [c.paths[item] if c.paths else "" for c in columns for item in c.items.tolist()]
         return Column(Chained(columns), np.arange(len(paths)), paths)
+
+
+def take_all(columns: Mapping[str, Column], rows: Indices) -> dict[str, Tensor]:
+    """`take` of each column. Those with one store in memory, such as 81 cells, are read at once."""
+    sharing: dict[int, list[str]] = {}
+    for name, column in columns.items():
+        if isinstance(column.store, InMemory):
+            sharing.setdefault(id(column.store), []).append(name)
+    taken = {}
+    for names in sharing.values():
+        items = np.concatenate([columns[name].items[rows] for name in names])
+        stack = columns[names[0]].store.take(items)
+        taken |= dict(zip(names, stack.tensor_split(len(names)), strict=True))
+    return {name: taken[name] if name in taken else own.take(rows) for name, own in columns.items()}

@@ -118,6 +118,8 @@ class ExactForms:
     @property
     def deterministic(self) -> bool:
         """Whether no vector admits more than one label."""
+        if not self.forms.readable and self.forms.deterministic:
+            return True
         return self.defined or self.counts[0] == self.counts[1]
 
     def allows(self, rows: Rows) -> NDArray[np.bool_] | None:

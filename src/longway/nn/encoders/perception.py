@@ -247,4 +247,5 @@ def default_encoded(knowledge: Knowledge, encoders: Encoders, extractor: Archite
 
 def per_input(encoder: Encoder, stacked: Tensor) -> Sequence[Tensor]:
     """Undo `Perception.gather`: the rows of each of the encoder's inputs."""
-    return stacked.tensor_split(len(encoder.inputs))
+    count = len(encoder.inputs)  # slices would each get a gradient of the whole size
+    return stacked.reshape(count, len(stacked) // count, *stacked.shape[1:]).unbind()

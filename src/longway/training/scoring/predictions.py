@@ -19,8 +19,8 @@ from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.training.scoring.rivals import Doubt
+from longway.training.scoring.surveys import batch_rows
 
-_INPUTS_PER_BATCH = 512
 _VALUES_PER_BATCH = 2**22
 
 
@@ -58,7 +58,7 @@ def predict(
         examples.values.copy(),
         {s: np.zeros((len(examples), len(knowledge.slots[s].domain)), np.float32) for s in kept},
     )
-    size = 1 + _INPUTS_PER_BATCH // len(examples.inputs)
+    size = batch_rows(examples)
     if every_value := bool(of_labels or among):
         size = min(size, 1 + _VALUES_PER_BATCH // sum(len(s.domain) for s in knowledge.slots))
     for start, batch in zip(range(0, len(examples), size), examples.batches(size), strict=True):

@@ -1,5 +1,6 @@
 """What a model's networks tell apart in some rows, before any renaming."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,13 @@ from longway.nn.encoders.perception import per_input
 from longway.nn.model import evaluating
 from longway.nn.reasoning.codec import on_device
 
-_INPUTS_PER_BATCH = 512
+_INPUTS_PER_BATCH, _CELLS_PER_BATCH, _ENOUGH_ROWS = 512, 2**21, 64
+
+
+def batch_rows(rows: Examples) -> int:
+    """For a pass with no gradient. Small inputs may be more, as each batch has a cost per input."""
+    cells = sum(math.prod(shape) for shape in rows.shapes.values())
+    return max(1 + _INPUTS_PER_BATCH // len(rows.inputs), min(_ENOUGH_ROWS, _CELLS_PER_BATCH // cells))
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Survey:
 
 def survey(perception: Perception, rows: Examples) -> Survey:
     found = Survey(rows.values.copy(), rows.values.copy(), np.ones(rows.values.shape, np.float32))
-    size = 1 + _INPUTS_PER_BATCH // len(rows.inputs)
+    size = batch_rows(rows)
     for start, batch in zip(range(0, len(rows), size), rows.batches(size), strict=True):
         stacks = perception.gather(on_device(batch, perception.order.device))
         own = slice(start, start + size)
