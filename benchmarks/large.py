@@ -107,12 +107,17 @@ def hierarchy(root, task, seed):
     """Each method trains for as long as suits its exact match on the validation rows of seed 0."""
     folder = built(root, task, lambda folder: large_tasks.hierarchy(task, folder))
     knowledge = lw.Knowledge.load(folder / "task.toml")
-    data, reasoner = lw.data.read_examples(knowledge, folder / "truth.csv"), lw.nn.Reasoner(knowledge)
+    data, reasoner = (
+        lw.data.read_examples(knowledge, folder / "truth.csv"),
+        lw.nn.Reasoner(knowledge),
+    )
     per_epoch = math.ceil(len(data.split("train")) / 64)
     found = {}
     for name, rules in (("constrained", knowledge), ("independent", knowledge.revised(rules={}))):
         tries = []
-        for steps in [result(root, "hierarchy", task, 0)[name]["steps"]] if seed else HIERARCHY_STEPS:
+        for steps in (
+            [result(root, "hierarchy", task, 0)[name]["steps"]] if seed else HIERARCHY_STEPS
+        ):
             epochs = math.ceil(steps / per_epoch)
             rows = data.under(rules).rows(data.splits == 0)
             model = lw.train(rules, rows, method="spl", epochs=epochs, seed=seed).model
@@ -177,7 +182,9 @@ def long_sum(root, task, seed, predictor=None):
     knowledge = sum_of(int(task))
     data = large_tasks.digit_rows(knowledge, seed, 20_000, halved=True)
     options = {"encoders": fast_mlp, "augment": False, "learning_rate": 0.01}
-    return digits_from(knowledge, data, seed, predictor=predictor, **options, **LONG_SUMS[int(task)])
+    return digits_from(
+        knowledge, data, seed, predictor=predictor, **options, **LONG_SUMS[int(task)]
+    )
 
 
 def four_digits(root, task, seed):
@@ -201,7 +208,11 @@ def paths(root, task, seed):
     read = logits["cost"].argmax(-1)
     chosen = torch.tensor([dijkstra(grid) for grid in read.tolist()])
     paid, least = ((own * truth["cost"]).sum((1, 2)) for own in (chosen, truth["path"]))
-    return {"optimal": share(paid == least), "digits": share(read == truth["cost"]), "seconds": seconds}
+    return {
+        "optimal": share(paid == least),
+        "digits": share(read == truth["cost"]),
+        "seconds": seconds,
+    }
 
 
 KINDS = {

@@ -69,8 +69,7 @@ def random_labels(knowledge, rows, seed):
 
 
 def cost(path, models=None):
-    """Its form, the time to be ready, that of a step on new labels and on the same again, and whether
-    twenty steps of descent lower the loss."""
+    """The time to be ready, and that of a step. Ten steps of descent must lower the loss."""
     start = time.perf_counter()
     knowledge = lw.Knowledge.load(path)
     inference = "factored" if "sudoku" in path.name else "exact"
@@ -128,7 +127,8 @@ def sum_by_recurrence(logits, labels):
         table = row[0]
         for count, digit in enumerate(row[1:], 1):
             shifted = (
-                torch.nn.functional.pad(table + digit[v], (v, 9 - v), value=-1e30) for v in range(10)
+                torch.nn.functional.pad(table + digit[v], (v, 9 - v), value=-1e30)
+                for v in range(10)
             )
             table = torch.stack(list(shifted)).logsumexp(0)[: min(y, 9 * count + 9) + 1]
         totals.append(table[y])
@@ -207,7 +207,7 @@ def long_sum():
 
 
 def whole_run(digits, most):
-    """`train` for an epoch, with its evaluation, and `predict`, on 300 rows of simulated features."""
+    """One epoch, the run's evaluation, and `predict`, on 300 rows of simulated features."""
     knowledge = lw.Knowledge(
         types={"digit": "0..9"},
         concepts={"d": f"digit[{digits}]"},

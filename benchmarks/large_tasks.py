@@ -126,7 +126,9 @@ def hierarchy(name, folder):
     with zipfile.ZipFile(outside("hierarchies/files.zip")) as archive:
         for split, file in zip(("train", "val", "test"), HIERARCHIES[name], strict=True):
             if file is None:
-                table = [row | {"split": "train" if i % 7 else "val"} for i, row in enumerate(table)]
+                table = [
+                    row | {"split": "train" if i % 7 else "val"} for i, row in enumerate(table)
+                ]
                 continue
             classes, rows = read_arff(archive, file)
             table += [

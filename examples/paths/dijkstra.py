@@ -4,7 +4,7 @@ import heapq
 
 
 def cheapest_path(cost):
-    """Marks the cells of a cheapest path from the top left to the bottom right, in four directions."""
+    """Marks the cells of a cheapest way from the top left to the bottom right."""
     size = len(cost)
     queue, previous = [(cost[0][0], (0, 0), None)], {}
     while (size - 1, size - 1) not in previous:

@@ -135,10 +135,10 @@ def check_every_query(reasoner, seed):
 
 
 def satisfiable(seed):
-    for attempt in itertools.count(1000 * seed):
-        knowledge = brute.any_task(attempt) if seed % 2 else brute.clauses(random.Random(attempt))
-        if brute.models(knowledge):
-            return knowledge
+    def task(attempt):
+        return brute.any_task(attempt) if seed % 2 else brute.clauses(random.Random(attempt))
+
+    return next(filter(brute.models, map(task, itertools.count(1000 * seed))))
 
 
 def as_graph(knowledge):
@@ -487,3 +487,23 @@ def test_batch_shapes_and_dtypes_follow_the_logits(kind, batch):
     assert result.log_confidences(y)["y"].shape == (*batch, 1)
     for decoded in (result.best(), result.sample(), result.mode):
         assert decoded["y"].shape == batch
+
+
+@pytest.mark.parametrize("kind", ["graph", "sum", "factored"])
+def test_transforms_and_other_devices(kind, monkeypatch):
+    monkeypatch.setattr(sums, "_LEAST_ADDENDS", 3)
+    tables = {"concepts": {"d": "0..2[3]"}, "labels": {"y": "0..6"}}
+    knowledge = Knowledge(**tables, rules={"r": "y == sum(d)"})
+    if kind == "sum":
+        knowledge.exact.quick = sums.long_sum(knowledge.condition, [3, 3, 3, 7], 3, [3])
+    knowledge = as_graph(knowledge) if kind == "graph" else knowledge
+    reasoner = Reasoner(knowledge, inference="factored" if kind == "factored" else "exact")
+    logits, y = random_logits(knowledge, 2)["d"], torch.tensor([0, 4])
+
+    def log_prob(logits):
+        return reasoner({"d": logits}).log_prob({"y": y.to(logits.device)})
+
+    assert torch.autograd.gradgradcheck(log_prob, logits, fast_mode=True)
+    expected = torch.autograd.functional.jacobian(log_prob, logits)
+    torch.testing.assert_close(torch.func.jacrev(log_prob)(logits), expected)
+    assert log_prob(logits.to("meta")).device.type == "meta"

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_a_sudoku_is_learnt_from_its_rules_and_named_by_a_few_answers(tmp_path, 
 
     truth = shown(knowledge, [grid().ravel() for _ in range(30)])
     data = truth.keep_annotations(rate=0)
-    settings = QUICK | {"batch_size": 4, "restarts": 1, "trial_steps": 30}
+    settings = QUICK | {"batch_size": 4, "restarts": 1, "trial_steps": 15}
     run = lw.train(knowledge, data, inference="factored", guided=True, **settings)
     assert run.rivals.log10_readings == pytest.approx(np.log10(362_880), abs=0.3)
     assert not run.rivals.cautions
@@ -142,9 +143,8 @@ def test_methods_that_need_no_circuit_do_not_compile_the_task(method, monkeypatc
         assert len(self.sizes) < 49, "the whole task was compiled"
         return whole(self)
 
-    rules = {
-        "lines": "all(all_different(d[i::7]) and all_different(d[7 * i : 7 * i + 7]) for i in range(7))"
-    }
+    lines = "all_different(d[i::7]) and all_different(d[7 * i : 7 * i + 7])"
+    rules = {"lines": f"all({lines} for i in range(7))"}
     knowledge = summing(49, top=6).revised(rules=rules, labels={})
     square = [(r + c) % 7 for r in range(7) for c in range(7)]
     monkeypatch.setattr(Forms, "whole", only_parts)
@@ -184,15 +184,14 @@ def test_a_constrained_output_layer_keeps_a_hierarchy():
 
 
 def test_a_label_with_a_million_values_costs_what_its_19_do(monkeypatch):
-    widest = [0]
+    sizes = []
+
+    def watched(function, *arguments, **options):
+        sizes.append((result := function(*arguments, **options)).numel())
+        return result
+
     for name in ("cat", "arange"):
-
-        def watched(*arguments, own=getattr(torch, name), **options):
-            result = own(*arguments, **options)
-            widest[0] = max(widest[0], result.numel())
-            return result
-
-        monkeypatch.setattr(torch, name, watched)
+        monkeypatch.setattr(torch, name, partial(watched, getattr(torch, name)))
     knowledge = summing(2, most=999_999)
     data = shown(knowledge, [(a, b) for a in range(4) for b in range(4)] * 8).keep_annotations(
         rate=0
@@ -200,7 +199,7 @@ def test_a_label_with_a_million_values_costs_what_its_19_do(monkeypatch):
     run = lw.train(knowledge, data, guided=True, **QUICK | {"restarts": 1})
     assert run.metrics["test"]["label_accuracy"] == 1
     assert min(run.predict(data)["y_confidence"]) > 0.5
-    assert widest[0] < 100_000
+    assert max(sizes) < 100_000
 
 
 @pytest.mark.slow

@@ -190,7 +190,7 @@ def take_all(columns: Mapping[str, Column], rows: Indices) -> dict[str, Tensor]:
     for name, column in columns.items():
         if isinstance(column.store, InMemory):
             sharing.setdefault(id(column.store), []).append(name)
-    taken = {}
+    taken: dict[str, Tensor] = {}
     for names in sharing.values():
         items = np.concatenate([columns[name].items[rows] for name in names])
         stack = columns[names[0]].store.take(items)

@@ -92,7 +92,7 @@ class ExactForms:
     @property
     def _whole(self) -> Diagram | Graph | LongSum | Table:
         """A form that has all the models."""
-        form = self.form()
+        form = self.forms.at_hand or self.form()
         if not isinstance(form, ByLabel):
             return form
         return form.table or self.forms.whole()
@@ -100,7 +100,7 @@ class ExactForms:
     @property
     def countable(self) -> bool:
         """Whether the form itself gives the `counts`."""
-        form = self.form()
+        form = self.forms.at_hand or self.form()
         return not isinstance(form, ByLabel) or form.table is not None
 
     @property

@@ -158,7 +158,11 @@ def _convolve(left: Tensor, right: Tensor, reduce: Reduce) -> Tensor:
 
     def with_block(block: Tensor, right: Tensor) -> Tensor:
         width = block.shape[-1]
-        windows = _padded(right, width - 1, width - 1).unfold(-1, width, 1)
+        padded = _padded(right, width - 1, width - 1)
+        if is_eager(padded):
+            windows = padded.unfold(-1, width, 1)
+        else:  # vmap has no rule for the gradient of that view
+            windows = padded[..., torch.arange(padded.shape[-1]).unfold(0, width, 1)]
         return reduce(windows + block.flip(-1)[..., None, :], -1)
 
     tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)

@@ -21,7 +21,7 @@ from longway.settings import Settings
 from longway.training.fitting import schedule
 from longway.training.fitting.guidance.separation import Separation
 from longway.training.fitting.guidance.terms import Guidance
-from longway.training.fitting.guidance.trials import Restarts, Trial, out_of_legs, stalled
+from longway.training.fitting.guidance.trials import Restarts, Trial
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import ScheduledOptimizer
 from longway.training.fitting.preparing import Lesson
@@ -162,7 +162,7 @@ class Trainer:
         with schedule.seeded(settings, _TRIAL, number) as random, separation.trial(number):
 
             def leg(share: float, rows: Examples = self._train) -> None:
-                length = math.ceil(share * settings.trial_steps)
+                length = math.ceil(share * separation.pace.stretch * settings.trial_steps)
                 rate = schedule.trial_rate(length, separation.weights.rate)
                 optimizer = self.learner.optimizers.new(self._trained, rate)
                 numbered = enumerate(itertools.islice(_endless(rows, settings, random), length))
@@ -173,12 +173,12 @@ class Trainer:
                 leg(1)
                 renamed = separation.end_leg()
                 legs.append(separation.examine()[0])
-                if out_of_legs(legs):
+                if separation.pace.out_of_legs(legs):
                     break
                 if (regrouping := separation.regrouping()) is not None:
                     with separation.paused():
                         leg(_REGROUPING, regrouping)
-                elif not renamed and stalled(legs):
+                elif not renamed and separation.pace.stalled(legs):
                     break
             separation.let_go()
             leg(_LETTING_GO)

@@ -105,7 +105,7 @@ def _name(thing: object) -> str:
 def difference(stored: Record, settings: Settings, own: Mapping[str, str]) -> str | None:
     """Something with which `stored` began and that has changed. The device may."""
     asked = settings.model_dump(mode="json")
-    for name, value in stored.settings.items():
+    for name, value in settings_of(stored).model_dump(mode="json").items():
         if name != "device" and asked.get(name) != value:
             return f"{name} = {value!r}"
     for name in {**stored.own, **own}:

@@ -20,7 +20,9 @@ _INPUTS_PER_BATCH, _CELLS_PER_BATCH, _ENOUGH_ROWS = 512, 2**21, 64
 def batch_rows(rows: Examples) -> int:
     """For a pass with no gradient. Small inputs may be more, as each batch has a cost per input."""
     cells = sum(math.prod(shape) for shape in rows.shapes.values())
-    return max(1 + _INPUTS_PER_BATCH // len(rows.inputs), min(_ENOUGH_ROWS, _CELLS_PER_BATCH // cells))
+    return max(
+        1 + _INPUTS_PER_BATCH // len(rows.inputs), min(_ENOUGH_ROWS, _CELLS_PER_BATCH // cells)
+    )
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def sweep(
         "fingerprint": examples.fingerprint(),
     }
     work = [
-        common | {"settings": chosen.model_dump(mode="json", exclude={"raw"}) | {"seed": seed}}
+        common | {"settings": _described(chosen) | {"seed": seed}}
         for chosen in checked
         for seed in range(seeds)
     ]
@@ -87,6 +87,14 @@ def sweep(
     write_results(Path(out) / "results.csv", runs)
     best = select([results[start : start + seeds] for start in range(0, len(results), seeds)])
     return Sweep(None if best is None else points[best], runs)
+
+
+def _described(settings: Settings) -> dict[str, Any]:
+    """A job is known by this. Settings that stored results lack are left out where unused."""
+    exact = settings.inference == "exact"
+    return settings.model_dump(
+        mode="json", exclude={"raw", *(("inference", "samples") if exact else ())}
+    )
 
 
 def _examples(knowledge: Knowledge, data: files.StrPath, settings: Settings) -> Examples:

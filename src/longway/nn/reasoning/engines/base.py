@@ -57,6 +57,8 @@ class Engine(nn.Module):
     exact = True
     has_mode = True
     """Whether predictions use the most likely label, or else that of the best concepts."""
+    overlapping_parts = 0
+    """How many parts its probabilities are an approximate product of, if any."""
     cells: int
     """About how many numbers the marginals of one row take, so that callers can bound memory."""
     description: str

@@ -116,9 +116,10 @@ class Factored(Engine):
         self._decoder = Decoder(layout, forms)
         self.approximation = next(filter(None, (g.engine.approximation for g in groups)), None)
         if not self.exact:
+            self.overlapping_parts = len(factoring.everything)
             self.approximation = (
                 f"Inference is approximate: the loss and the confidences take "
-                f"{len(factoring.everything):,} parts of the rules as independent, though they "
+                f"{self.overlapping_parts:,} parts of the rules as independent, though they "
                 "share concepts."
             )
 

@@ -33,8 +33,11 @@ def examine(
             losses.append(expectations.losses(logits, on_device(batch, perception.order.device)))
         joined = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
         worst = _WORST_LOSS * len(model.knowledge.concept_slots)
+        by_row, parts = torch.cat(losses).clamp(max=worst), expectations.engine.overlapping_parts
+        # One unreadable grid breaks all of its parts, and would outweigh many that are read well.
+        label_loss = by_row.median() / parts if parts else by_row.mean()
         trial = Trial(
-            label_loss=float(torch.cat(losses).clamp(max=worst).mean()),
+            label_loss=float(label_loss),
             frequency_loss=float(expectations.frequency_loss(joined)),
             annotations=_agreement(perception, anchors, neighbours=False),
             neighbours=_agreement(perception, anchors, neighbours=True),

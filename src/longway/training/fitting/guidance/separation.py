@@ -28,12 +28,12 @@ from longway.training.fitting.guidance.expectations import Expectations
 from longway.training.fitting.guidance.permuting import permute_values
 from longway.training.fitting.guidance.prototypes import Prototypes
 from longway.training.fitting.guidance.regrouping import regrouped
-from longway.training.fitting.guidance.trials import Trial
+from longway.training.fitting.guidance.trials import CROWDED, USUAL, Trial
 from longway.training.scoring.surveys import survey
 
 _JOINT_VALUES = 100
 """More than a batch has inputs cannot be spread evenly, and so each concept is taken by itself."""
-_INPUTS_PER_BATCH, _LEAST_ROWS = 128, 16
+_INPUTS_PER_BATCH, _CROWDED_FROM = 128, 48
 _PROBE_ROWS = 1000
 _MOST_COMPANY = 512
 _IN_USE = 0.15
@@ -87,6 +87,8 @@ class Separation(LossPart):
             elif outputs:
                 self._groups[index] = [outputs]
         self._jointly = all(len(groups) == 1 for groups in self._groups.values())
+        self._inputs = max(len(encoder.inputs) for encoder in encoders)
+        self.pace = CROWDED if self._inputs >= _CROWDED_FROM else USUAL
         self.weights = _JOINTLY[0]
         self._prototypes: dict[tuple[str, int], Prototypes] = {}
         self._looks: deque[Tensor] = deque(maxlen=30)
@@ -94,8 +96,7 @@ class Separation(LossPart):
 
     def batch_size(self, most: int) -> int:
         """Rows with many inputs come in smaller batches."""
-        inputs = max(len(encoder.inputs) for encoder in self._model.perception.encoders)
-        return min(most, max(_LEAST_ROWS, _INPUTS_PER_BATCH // inputs))
+        return min(most, max(self.pace.least_rows, _INPUTS_PER_BATCH // self._inputs))
 
     def afterwards(self, settings: Settings, rows: int) -> Settings:
         """For the epochs. By default they see as many inputs as they would in a trial's batches."""
@@ -106,7 +107,8 @@ class Separation(LossPart):
 
     def _recipe(self, number: int) -> Weights:
         recipes = _JOINTLY if self._jointly else _BY_CONCEPT
-        return recipes[number % len(recipes)]
+        recipe = recipes[number % len(recipes)]
+        return replace(recipe, rate=min(recipe.rate, self.pace.most_rate))
 
     @contextmanager
     def trial(self, number: int) -> Iterator[None]:

@@ -16,7 +16,7 @@ from longway.settings import Settings
 from longway.training.fitting.states import State, nested, part_of
 
 _LEAST_TRIALS = 3
-_MOST_LEGS, _PROGRESS, _SAME_PARTITION = 4, 0.85, 0.85
+_SAME_PARTITION = 0.85
 _FAR_BETTER = 0.5
 _SAME_CONCEPTS, _CONVINCING = 0.9, 0.8
 
@@ -81,13 +81,31 @@ def recipe_for(number: int) -> Recipe:
     return recipe if number < _LEAST_TRIALS else replace(recipe, omit=number - _LEAST_TRIALS)
 
 
-def out_of_legs(legs: list[Trial]) -> bool:
-    """Whether a trial that tells inputs apart needs no more legs, or gets none."""
-    return legs[-1].conclusive or len(legs) >= _MOST_LEGS
+@dataclass(frozen=True)
+class Pace:
+    """How a trial that tells inputs apart spends its steps."""
+
+    least_rows: int
+    """In a batch."""
+    stretch: int
+    """The length of a leg, in multiples of `trial_steps`."""
+    most_legs: int
+    progress: float
+    """A leg has stalled unless it lowers the label loss by this factor."""
+    most_rate: float
+
+    def out_of_legs(self, legs: list[Trial]) -> bool:
+        """Whether the trial needs no more legs, or gets none."""
+        return legs[-1].conclusive or len(legs) >= self.most_legs
+
+    def stalled(self, legs: list[Trial]) -> bool:
+        return len(legs) >= 2 and legs[-1].label_loss >= self.progress * legs[-2].label_loss
 
 
-def stalled(legs: list[Trial]) -> bool:
-    return len(legs) >= 2 and legs[-1].label_loss >= _PROGRESS * legs[-2].label_loss
+USUAL = Pace(least_rows=16, stretch=1, most_legs=4, progress=0.85, most_rate=math.inf)
+CROWDED = Pace(least_rows=3, stretch=2, most_legs=6, progress=0.97, most_rate=0.5)
+"""For rows with dozens of inputs. Their loss starts on a long plateau, which many small and gentle
+steps cross soonest."""
 
 
 def _same_partitions(one: Tensor, other: Tensor) -> bool:
