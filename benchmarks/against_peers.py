@@ -14,7 +14,6 @@ import statistics
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 import peer_deepproblog as problog
 import peer_klay as klay
@@ -23,7 +22,6 @@ from pysat.formula import CNF
 
 import longway as lw
 from longway.experiments.multi_digit import addition
-from longway.nn.reasoning import fused
 from longway.nn.reasoning.concepts import logit_shape
 
 TASKS = Path(__file__).parent.parent / "tests" / "conformance" / "tasks"
@@ -109,14 +107,13 @@ def deepproblog(program, logits, labels, expected, limit):
 
 
 def race(knowledge, circuit, wired, rows):
-    reasoner = lw.nn.Reasoner(knowledge)
+    reasoner, without_kernel = (lw.nn.Reasoner(knowledge, kernel=on) for on in (True, False))
 
     def ours(logits, labels):
         return -reasoner(logits).log_prob(labels)
 
     def plain(logits, labels):
-        with mock.patch.object(fused, "_ordinary", lambda tensor: False):
-            return ours(logits, labels)
+        return -without_kernel(logits).log_prob(labels)
 
     losses = {"longway": ours, "plain torch": plain}
     for title, (built, *encoding) in {"KLay": circuit, "wired": wired or (None,)}.items():

@@ -35,7 +35,7 @@ LONG_SUMS = {
     256: {"batch_size": 16, "epochs": 6},
     1024: {"batch_size": 8, "epochs": 3},
 }
-HIERARCHY_STEPS = (1000, 3000, 9000)
+HIERARCHY_STEPS = (1000, 3000)
 PATH_SETTINGS = {"batch_size": 16, "epochs": 8, "learning_rate": 4e-3}
 
 

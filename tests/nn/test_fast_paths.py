@@ -12,7 +12,6 @@ from test_reasoner import LOOSE, random_logits, satisfiable_task
 from longway import Knowledge
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn import Reasoner
-from longway.nn.reasoning import fused
 from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.concepts import log_probabilities
 
@@ -34,9 +33,7 @@ def with_gradients(total, logits):
 @pytest.mark.parametrize("spread", [1, 40, 150, 1000])
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.slow
-def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, monkeypatch):
-    if not kernel:
-        monkeypatch.setattr(fused, "_ordinary", lambda tensor: False)
+def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel):
     knowledge, rows = satisfiable_task(seed)
     worlds, size = torch.tensor(rows), (1, 3, 70)[seed % 3]
     logits = {name: spread * x for name, x in random_logits(knowledge, size, seed=seed).items()}
@@ -51,7 +48,7 @@ def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, mo
     mass = sum(table[:, column] for table, column in zip(tables, worlds.T, strict=False))
     z = (worlds[:, None, :-1] == worlds[:, :-1]).all(2).sum(1)
     expected = (mass - z.double().log()).masked_fill(worlds[:, -1] != y[:, None], -math.inf)
-    result = Reasoner(knowledge)(logits, given={"p": torch.full((size,), seed % 2)})
+    result = Reasoner(knowledge, kernel=kernel)(logits, given={"p": torch.full((size,), seed % 2)})
     torch.testing.assert_close(
         with_gradients(result.log_prob({"y": y - 1}), logits),
         with_gradients(expected.logsumexp(1), logits),
@@ -61,14 +58,14 @@ def test_both_paths_match_brute_force_at_any_confidence(seed, spread, kernel, mo
 @pytest.mark.parametrize("spread", [1, 12, 60])
 @pytest.mark.parametrize("name", ["addition100", "sum-of-10", "xor100", "sudoku4"])
 @pytest.mark.slow
-def test_the_paths_agree_on_long_tasks(name, spread, monkeypatch):
+def test_the_paths_agree_on_long_tasks(name, spread):
     reasoner = Reasoner(tasks.load(name))
     logits = {k: spread * x for k, x in random_logits(reasoner.knowledge, 5).items()}
     others = reasoner(random_logits(reasoner.knowledge, 5, seed=1)).best()
     labels = {label: others[label] for label in reasoner.labels}
     found = with_gradients(reasoner(logits).log_prob(labels), logits)
-    monkeypatch.setattr(fused, "_ordinary", lambda tensor: False)
-    torch.testing.assert_close(found, with_gradients(reasoner(logits).log_prob(labels), logits))
+    plain = Reasoner(reasoner.knowledge, kernel=False)
+    torch.testing.assert_close(found, with_gradients(plain(logits).log_prob(labels), logits))
 
 
 def test_a_path_that_underflows_before_it_becomes_the_only_one_still_counts():
@@ -161,3 +158,13 @@ def test_function_transforms_give_the_kernels_gradient():
     assert torch.autograd.gradcheck(
         total, logits["a"], check_forward_ad=True, check_batched_grad=True
     )
+
+
+def test_a_boolean_that_is_certain_stays_on_the_kernel(plain_calls):
+    knowledge = Knowledge(concepts={"g": "bool[3]"}, rules={"r": "implies(g[0], g[1] or g[2])"})
+    logits = {"g": torch.tensor([[math.inf, -math.inf, 0.0]], requires_grad=True)}
+    found = with_gradients(Reasoner(knowledge)(logits).log_prob(), logits)
+    assert not plain_calls
+    expected = with_gradients(Reasoner(knowledge, kernel=False)(logits).log_prob(), logits)
+    torch.testing.assert_close(found, expected)
+    assert plain_calls

@@ -262,7 +262,7 @@ def test_an_epoch_does_not_depend_on_the_memory(memory):
 
 
 def test_every_row_is_scored_whatever_the_batch(monkeypatch):
-    monkeypatch.setattr("longway.training.scoring.predictions._INPUTS_PER_BATCH", 12)
+    monkeypatch.setattr("longway.training.scoring.predictions.batch_rows", lambda rows: 7)
     run = lw.train(tasks.adding(), two_tasks(), epochs=1)
     assert np.sum(run.evaluation.confusions[1].counts) == len(two_tasks().split("test")) == 60
 

@@ -52,7 +52,8 @@ def _softmax(logits: Floats, column: int, outputs: int, p: Floats, notes: Floats
             highest[i] = x if x > highest[i] else highest[i]
     for v in range(len(p)):
         for i in range(lanes):
-            gap = p[v, i] - highest[i]
+            certain = (skipped > 0) & (p[v, i] == highest[i])  # a boolean's logit may be +inf
+            gap = 0.0 if certain else p[v, i] - highest[i]
             least[i] = gap if (gap < least[i]) & (gap > -math.inf) else least[i]
             p[v, i] = math.exp(gap)
             total[i] += p[v, i]
