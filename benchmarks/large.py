@@ -32,11 +32,11 @@ SUDOKU_FLAGS = ["--inference", "factored", "--batch-size", 4]
 SUDOKU_EPOCHS = {"photos": 30, "mnist": 12}
 LONG_SUMS = {
     64: {"batch_size": 16, "epochs": 6},
-    256: {"batch_size": 16, "epochs": 6},
+    256: {"batch_size": 16, "epochs": 5},
     1024: {"batch_size": 8, "epochs": 3},
 }
 HIERARCHY_STEPS = (1000, 3000)
-PATH_SETTINGS = {"batch_size": 16, "epochs": 8, "learning_rate": 4e-3}
+PATH_SETTINGS = {"batch_size": 16, "epochs": 8, "learning_rate": 4e-3, "samples": 64}
 
 
 def built(root, name, build):
@@ -200,7 +200,9 @@ def paths(root, task, seed):
     dijkstra = runpy.run_path(example / "dijkstra.py")["cheapest_path"]
     knowledge = lw.Knowledge.load(example / "task.toml", function=dijkstra)
     data = large_tasks.digit_rows(knowledge, seed, 4000, test_rows=1000)
-    only = {"concept_weight": 0} if task == "sampled" else {"method": "cbm", "label_weight": 0}
+    only = {"concept_weight": 0, "augment": False}
+    if task == "supervised":
+        only = {"method": "cbm", "label_weight": 0}
     start = time.process_time()
     run = lw.train(knowledge, data, inference="sampled", seed=abs(seed), **PATH_SETTINGS, **only)
     seconds = time.process_time() - start

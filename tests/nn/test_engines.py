@@ -219,6 +219,21 @@ def test_a_convolution(rule, label, monkeypatch):
     check_every_query(Reasoner(knowledge), 1)
 
 
+def test_independent_sums_are_exact(monkeypatch):
+    monkeypatch.setattr(sums, "_LEAST_ADDENDS", 3)
+    monkeypatch.setattr(sums, "_MOST_CASES", 20)
+    monkeypatch.setattr("longway.knowledge.compiler.forms._LONG_SUM_EDGES", 0)
+    monkeypatch.setattr(Forms, "small", None)
+    knowledge = Knowledge(
+        concepts={"a": "bool[3]", "b": "bool[3]", "idle": "bool"},
+        labels={"y": "0..2", "z": "0..3", "free": "bool"},
+        rules={"a": "y == sum(a)", "b": "z >= sum(b)"},
+    )
+    assert knowledge.exact.form().description.startswith("3 independent parts")
+    assert knowledge.exact.counts == (len(brute.models(knowledge)), 7 * 8 * 2)
+    check_every_query(Reasoner(knowledge), 0)
+
+
 def test_a_sum_whose_terms_are_used_elsewhere_is_no_long_sum():
     rules = {"sum": "y == sum(d)", "other": "d[0] < d[1]"}
     knowledge = Knowledge(concepts={"d": "0..9[80]"}, labels={"y": "0..720"}, rules=rules)

@@ -220,7 +220,7 @@ class Knowledge:
     @cached_property
     def factoring(self) -> Factoring:
         """The rules in parts that each allow exact inference. Raises `LimitError` if one cannot."""
-        return factorise(self.forms, list(self.conditions.values()), self.algebra.as_written)
+        return factorise(self.exact, list(self.conditions.values()), self.algebra.as_written)
 
     @property
     def _diagram(self) -> Diagram:

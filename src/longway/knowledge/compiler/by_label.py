@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from longway.errors import LimitError
 from longway.knowledge import limits
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_if_small
+from longway.knowledge.compiler.compiling import compile_condition, compile_if_small
 from longway.knowledge.compiler.listing import Lister
 from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.compiler.searching import compile_graph
@@ -51,7 +51,7 @@ class Table:
         rows = np.zeros((len(sizes), vectors), np.int32)
         rows[: len(shape)] = np.indices(shape, np.int32).reshape(len(shape), -1)
         try:
-            origins, models = lister.completions(rows.T, labels, tries=10 * vectors * len(labels))
+            origins, models = lister.completions(rows.T, labels, tries=2 * vectors * len(labels))
         except LimitError:
             return None
         return cls(models, np.bincount(origins)[origins], concepts, sizes[concepts:])
@@ -119,6 +119,7 @@ class ByLabel:
         self._compilers: list[Callable[[Expr, dict[int, int]], Graph | None]] = [
             _layered,
             _searched,
+            _patiently,
         ]
         self.table = Table.of(lister, sizes, concepts, labels)
 
@@ -198,6 +199,14 @@ class ByLabel:
 def _layered(condition: Expr, sizes: dict[int, int]) -> Graph | None:
     diagram = compile_if_small(condition, sizes)
     return None if diagram is None else Graph.of_diagram(diagram)
+
+
+def _patiently(condition: Expr, sizes: dict[int, int]) -> Graph | None:
+    """For a diagram that grows fast and then collapses, as that of one product does."""
+    try:
+        return Graph.of_diagram(compile_condition(condition, sizes, steps=limits.SMALL_STEPS))
+    except LimitError:
+        return None
 
 
 def _searched(condition: Expr, sizes: dict[int, int]) -> Graph | None:

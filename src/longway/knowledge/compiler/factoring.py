@@ -5,23 +5,13 @@ are joined, so that each label has one distribution. Parts of one shape share th
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from longway.errors import LimitError
 from longway.knowledge.compiler import constraint_graph, splitting, terms
-from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.exact import ExactForms
-from longway.knowledge.compiler.forms import Forms
-from longway.knowledge.compiler.rewriting import Renaming
+from longway.knowledge.compiler.exact import ExactForms, Part, Shapes
 from longway.knowledge.compiler.terms import All, Expr, Is, Not, Term, Var
-
-
-@dataclass(frozen=True)
-class Part:
-    slots: tuple[int, ...]
-    shape: ExactForms
-    """Its rules, in which each of `slots` is known by its place there."""
 
 
 @dataclass(frozen=True)
@@ -63,38 +53,15 @@ class Factoring:
         return not self.switches and max(uses.values(), default=0) <= 1
 
 
-class Shapes:
-    """Makes parts, and gives those that differ only in their slots one compiled form."""
-
-    def __init__(self, forms: Forms) -> None:
-        self._forms, self._algebra = forms, Algebra()
-        self._found: dict[Hashable, ExactForms] = {}
-
-    def part(
-        self, conditions: Sequence[Expr], slots: Sequence[int] = (), *, negated: bool = False
-    ) -> Part:
-        """Over the variables of `conditions`, and `slots`."""
-        forms = self._forms
-        scope = tuple(sorted(set(slots).union(*map(terms.levels, conditions))))
-        renaming = Renaming(self._algebra, {slot: place for place, slot in enumerate(scope)})
-        condition = self._algebra.conjunction(map(renaming, conditions))
-        condition = self._algebra.negation(condition) if negated else condition
-        sizes = tuple(forms.sizes[slot] for slot in scope)
-        concepts = sum(slot < forms.concepts for slot in scope)
-        labels = tuple(place for place, slot in enumerate(scope) if slot in forms.labels)
-        if (key := (condition, sizes, concepts, labels)) not in self._found:
-            self._found[key] = ExactForms(Forms(condition, sizes, concepts, labels, forms.source))
-        return Part(scope, self._found[key])
-
-
 def factorise(
-    forms: Forms, rules: Sequence[Expr], as_written: Mapping[Expr, list[Expr]]
+    whole: ExactForms, rules: Sequence[Expr], as_written: Mapping[Expr, list[Expr]]
 ) -> Factoring:
+    forms = whole.forms
     if not forms.readable:
         forms.whole()  # which says why there is nothing to take apart
     if forms.condition == 0:
-        return Factoring([Shapes(forms).part([0], [0])], [], forms.concepts)
-    splitter = _Splitter(forms, as_written)
+        return Factoring([Shapes(whole).part([0], [0])], [], forms.concepts)
+    splitter = _Splitter(whole, as_written)
     pieces = list(dict.fromkeys(piece for rule in rules for piece in splitter.pieces(rule)))
     uses = Counter(slot for piece in pieces for slot in splitter.scope(piece))
     switches = {piece: found for piece in pieces if (found := splitter.switch(piece, uses))}
@@ -118,9 +85,9 @@ Piece = tuple[Expr, ...]
 
 
 class _Splitter:
-    def __init__(self, forms: Forms, as_written: Mapping[Expr, list[Expr]]) -> None:
-        self._forms, self._as_written = forms, as_written
-        self.shapes = Shapes(forms)
+    def __init__(self, whole: ExactForms, as_written: Mapping[Expr, list[Expr]]) -> None:
+        self._forms, self._as_written = whole.forms, as_written
+        self.shapes = Shapes(whole)
         self._scopes: dict[Expr, set[int]] = {}
 
     def scope(self, piece: Piece) -> set[int]:

@@ -55,6 +55,10 @@ class LongSum:
     origins: NDArray[np.int64]
 
     @cached_property
+    def reachable(self) -> NDArray[np.bool_]:
+        return _reachable(self.addends)
+
+    @cached_property
     def divisors(self) -> NDArray[np.int64]:
         """For each case, the number of labels that its sum, concepts and givens admit."""
         return np.bincount(self.origins)[self.origins]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import constraint_graph, terms
-from longway.knowledge.compiler.factoring import Part, Shapes
+from longway.knowledge.compiler.exact import Part, Shapes
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import Encoder
@@ -64,7 +64,7 @@ def checks_of(knowledge: Knowledge, encoders: Sequence[Encoder], rows: Rows) -> 
     blank = set(np.flatnonzero((rows == UNKNOWN).any(axis=0)).tolist())
     conjuncts = terms.conjuncts(forms.condition)
     groups = constraint_graph.components([terms.levels(part) & blank for part in conjuncts])
-    shapes = Shapes(forms)
+    shapes = Shapes(knowledge.exact)
     alike: dict[Hashable, list[tuple[Part, list[int]]]] = {}
     shown = {
         s: (e, item) for e, own in enumerate(encoders) for item in own.inputs for s in item.slots

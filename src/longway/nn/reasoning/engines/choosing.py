@@ -6,7 +6,8 @@ from typing import get_args
 from longway.errors import LimitError, LongwayError, TaskError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler.by_label import ByLabel
-from longway.knowledge.compiler.exact import ExactForms
+from longway.knowledge.compiler.exact import ExactForms, Independent
+from longway.knowledge.compiler.factoring import Factoring
 from longway.knowledge.compiler.sums import LongSum
 from longway.knowledge.diagram import Graph
 from longway.knowledge.inference import Inference, require_exact
@@ -42,6 +43,9 @@ def engine_for(
 
 def exact_engine(layout: Layout, exact: ExactForms, *, kernel: bool) -> Engine:
     form = exact.form()
+    if isinstance(form, Independent):
+        factoring = Factoring(form.parts, [], layout.concepts)
+        return Factored(layout, exact.forms, factoring, partial(exact_engine, kernel=kernel))
     if isinstance(form, LongSum):
         return Convolved(layout, form)
     if isinstance(form, ByLabel):

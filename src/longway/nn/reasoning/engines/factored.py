@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longway.knowledge.compiler.exact import ExactForms
-from longway.knowledge.compiler.factoring import Factoring, Part, Switch
+from longway.knowledge.compiler.exact import ExactForms, Part
+from longway.knowledge.compiler.factoring import Factoring, Switch
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.variables import Domain
 from longway.nn.reasoning.engines.base import Engine, Marginals, Masses

@@ -112,7 +112,7 @@ class Convolved(Engine):
             self._scores(log_probs, evidence, weighted=weighted),
         )
         terms, weights = self._terms(addends), self._by_sum(scores)
-        indifferent = _is_level(weights)
+        indifferent = self._is_level(weights)
         levels = [] if rough and indifferent else convolution.tree(terms)
         if levels:
             by_sum = levels[-1][:, 0, : self._length]
@@ -174,7 +174,7 @@ class Convolved(Engine):
         else:
             terms = _scatter_max(addends, values, self._width)
             weights = _scatter_max(scores, sums.expand_as(scores), self._length)
-        if _is_level(weights):
+        if self._is_level(weights):
             joint = choose(addends)
         else:
             levels = convolution.tree(terms, logsumexp if sample else torch.amax)
@@ -192,12 +192,12 @@ class Convolved(Engine):
         found[:, self._others] = self.cases.to(device)[case]
         return found
 
-
-def _is_level(weights: Tensor) -> bool:
-    """Whether all sums weigh the same, so that the addends stay independent."""
-    if weights.requires_grad or not is_eager(weights):
-        return False
-    return bool((weights.amax(1) - weights.amin(1) < 1e-14).all())
+    def _is_level(self, weights: Tensor) -> bool:
+        """Whether all sums that can occur weigh the same, so that the addends stay independent."""
+        if weights.requires_grad or not is_eager(weights):
+            return False
+        weights = weights[:, torch.from_numpy(self._total.reachable).to(weights.device)]
+        return bool((weights.amax(1) - weights.amin(1) < 1e-14).all())
 
 
 def _scatter_max(scores: Tensor, places: Tensor, size: int) -> Tensor:
