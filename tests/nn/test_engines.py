@@ -14,8 +14,9 @@ from test_reasoner import random_logits
 
 from longway import Knowledge
 from longway.errors import LimitError, LongwayError
-from longway.knowledge.compiler import by_label, searching, sums
+from longway.knowledge.compiler import searching, sums
 from longway.knowledge.compiler.forms import Forms
+from longway.knowledge.exact import by_label
 from longway.nn import ConceptDistribution, Reasoner
 from longway.nn.reasoning import codec, convolution
 from longway.nn.reasoning.concepts import log_probabilities
@@ -326,8 +327,8 @@ def sudoku(rule, **tables):
 def only_lines_compile(monkeypatch):
     small = Forms.small.func
     monkeypatch.setattr(Forms, "small", property(lambda f: small(f) if len(f.sizes) < 4 else None))
-    monkeypatch.setattr("longway.knowledge.compiler.exact.ExactForms._graph", lambda *_: None)
-    monkeypatch.setattr("longway.knowledge.compiler.exact.ExactForms._by_label", lambda *_: None)
+    monkeypatch.setattr("longway.knowledge.exact.choosing.ExactForms._graph", lambda *_: None)
+    monkeypatch.setattr("longway.knowledge.exact.choosing.ExactForms._by_label", lambda *_: None)
 
 
 def over_lines(logits):

@@ -148,7 +148,7 @@ def test_methods_that_need_no_circuit_do_not_compile_the_task(method, monkeypatc
     knowledge = summing(49, top=6).revised(rules=rules, labels={})
     square = [(r + c) % 7 for r in range(7) for c in range(7)]
     monkeypatch.setattr(Forms, "whole", only_parts)
-    monkeypatch.setattr("longway.knowledge.compiler.exact.ExactForms._graph", lambda *_: None)
+    monkeypatch.setattr("longway.knowledge.exact.choosing.ExactForms._graph", lambda *_: None)
     data = shown(knowledge, [square] * 3, test=1)
     settings = QUICK | {
         "epochs": 1,

@@ -13,12 +13,12 @@ from longway.errors import DataError, LimitError, TaskError, listing, suggest
 from longway.knowledge import deadline, limits
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.conflicts import smallest_conflict
-from longway.knowledge.compiler.exact import ExactForms
-from longway.knowledge.compiler.factoring import Factoring, factorise
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.compiler.terms import Expr
 from longway.knowledge.declarations import TABLES, Declarations, Source
 from longway.knowledge.diagram import Diagram
+from longway.knowledge.exact.choosing import ExactForms
+from longway.knowledge.exact.factoring import Factoring, factorise
 from longway.knowledge.formats import dimacs
 from longway.knowledge.formats.black_box import BlackBox
 from longway.knowledge.formats.functions import Function, Program, name_of

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import constraint_graph, terms
-from longway.knowledge.compiler.exact import Part, Shapes
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.diagram import UNKNOWN, Rows
+from longway.knowledge.exact.choosing import Part, Shapes
 from longway.knowledge.variables import Encoder
 from longway.shortcuts.symmetry.renamings import slots_read
 from longway.tables.consistency import acceptor

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from longway.errors import LimitError
-from longway.knowledge.compiler.by_label import ByLabel, Evidence
-from longway.knowledge.compiler.exact import ExactForms
 from longway.knowledge.diagram import UNKNOWN, Graph
 from longway.knowledge.diagram.graph import Branch
+from longway.knowledge.exact.by_label import ByLabel, Evidence
+from longway.knowledge.exact.choosing import ExactForms
 from longway.nn.reasoning.engines.base import Engine, Marginals, Masses, precise
 from longway.nn.reasoning.engines.decoding import Decoder
 from longway.nn.reasoning.engines.sampled import Sampled

@@ -5,11 +5,11 @@ from typing import get_args
 
 from longway.errors import LimitError, LongwayError, TaskError, suggest
 from longway.knowledge import Knowledge
-from longway.knowledge.compiler.by_label import ByLabel
-from longway.knowledge.compiler.exact import ExactForms, Independent
-from longway.knowledge.compiler.factoring import Factoring
 from longway.knowledge.compiler.sums import LongSum
 from longway.knowledge.diagram import Graph
+from longway.knowledge.exact.by_label import ByLabel
+from longway.knowledge.exact.choosing import ExactForms, Independent
+from longway.knowledge.exact.factoring import Factoring
 from longway.knowledge.inference import Inference, require_exact
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.by_label import PerLabel

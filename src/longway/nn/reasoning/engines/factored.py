@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longway.knowledge.compiler.exact import ExactForms, Part
-from longway.knowledge.compiler.factoring import Factoring, Switch
 from longway.knowledge.compiler.forms import Forms
+from longway.knowledge.exact.choosing import ExactForms, Part
+from longway.knowledge.exact.factoring import Factoring, Switch
 from longway.knowledge.variables import Domain
 from longway.nn.reasoning.engines.base import Engine, Marginals, Masses
 from longway.nn.reasoning.engines.decoding import Decoder

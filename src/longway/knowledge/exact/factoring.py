@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from longway.errors import LimitError
 from longway.knowledge.compiler import constraint_graph, splitting, terms
-from longway.knowledge.compiler.exact import ExactForms, Part, Shapes
 from longway.knowledge.compiler.terms import All, Expr, Is, Not, Term, Var
+from longway.knowledge.exact.choosing import ExactForms, Part, Shapes
 
 
 @dataclass(frozen=True)

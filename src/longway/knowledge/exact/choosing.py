@@ -15,15 +15,16 @@ from longway.errors import LimitError
 from longway.knowledge import limits
 from longway.knowledge.compiler import constraint_graph, splitting, terms
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.by_label import ByLabel, Table
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.compiler.searching import HopelessError, compile_graph
 from longway.knowledge.compiler.sums import LongSum
 from longway.knowledge.compiler.terms import Expr
 from longway.knowledge.diagram import Diagram, Graph, Rows
+from longway.knowledge.exact.by_label import ByLabel, Table
 
-_FEW_MODELS = 50_000
+_WORTH_A_DIAGRAM = 200_000
+"""The size up to which the circuits of all labels are better compiled as one."""
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,9 @@ class ExactForms:
             return None
         arguments = forms.condition, forms.lister, forms.sizes, forms.concepts, sorted(forms.labels)
         found = ByLabel(*arguments, defined=self.defined)
-        if found.table is None:
-            return found if found.probe else None
-        if found.table.count <= _FEW_MODELS:
+        if found.table is None and not found.probe:
+            return None
+        if found.size <= _WORTH_A_DIAGRAM:
             with contextlib.suppress(LimitError):
                 return forms.whole()
         return found

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -142,17 +143,29 @@ class ByLabel:
         return self.table is not None and self.table.vectors == vectors
 
     @cached_property
+    def _drawn(self) -> list[Evidence]:
+        """The givens and labels of some random vectors."""
+        shape = _PROBED_VECTORS, len(self._sizes)
+        rows = np.random.default_rng(0).integers(self._sizes, size=shape, dtype=np.int32)
+        models = self._lister.completions(rows, self._labels)[1]
+        return list(map(tuple, models[:, self._concepts :].tolist()))
+
+    @cached_property
     def probe(self) -> list[Graph]:
-        """The graphs for the labels of a few random vectors. Empty if one is too large."""
-        random = np.random.default_rng(0)
-        rows = random.integers(
-            self._sizes, size=(_PROBED_VECTORS, len(self._sizes)), dtype=np.int32
-        )
+        """The graphs for a few of those. Empty if one is too large."""
         try:
-            models = self._lister.completions(rows, self._labels)[1][:_PROBED_LABELS]
-            return [self.graph(tuple(row[self._concepts :])) for row in models.tolist()]
+            return [self.graph(evidence) for evidence in self._drawn[:_PROBED_LABELS]]
         except LimitError:
             return []
+
+    @property
+    def size(self) -> float:
+        """Of the circuits of all labels together. How often labels recur tells their number."""
+        if self.table is not None:
+            return self.table.count
+        pairs = sum(math.comb(count, 2) for count in Counter(self._drawn).values())
+        labels = math.comb(len(self._drawn), 2) / pairs if pairs > 1 else math.inf
+        return labels * max(graph.edges for graph in self.probe)
 
     def graph(self, evidence: Evidence, *, weighted: bool = False) -> Graph:
         """With `weighted`, its divisors count the labels that each vector admits."""
