@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo docs lint quick test
+.PHONY: demo docs lint quick test types
 
 demo: .venv/.installed
 	$(BIN)/longway demo
 
-test: lint docs
-	$(BIN)/mypy
+test: .venv/.installed-dev
+	$(MAKE) --jobs=2 --no-print-directory types lint docs
 	$(BIN)/pytest -q -n 2
 
 quick: lint
@@ -18,6 +18,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+
+types: .venv/.installed-dev
+	$(BIN)/mypy
 
 docs: .venv/.installed-dev
 	$(BIN)/python docs/api.py

@@ -48,14 +48,16 @@ def check(
         "encoders": len(knowledge.encoders),
         "edges": need.edges,
     }
-    facts |= {"inference": need.inference, "cost": need.cost}
     brief = {key.replace("_", " "): n and integers.brief(n) for key, n in counts.items()}
     shown = [(key, "unknown" if n is None else n) for key, n in (sizes | brief | facts).items()]
     text = f"{task}\n{grid([row for row in shown if row != ('edges', 'unknown')])}"
     if conflict:
         text += f"\n\nThese rules cannot hold together: {listing(conflict, 40)}."
+    else:
+        text += f"\n\nInference is {need.inference}: {need.cost}."
     if not is_exact:
-        text += f"\n\nExact inference is out of reach. Train with --inference {need.inference}."
+        text += f"\nExact inference is out of reach. Train with --inference {need.inference}."
+    facts |= {"inference": need.inference, "cost": need.cost}
     digits = {key: None if n is None else integers.digits(n) for key, n in counts.items()}
     emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
 
