@@ -31,8 +31,8 @@ MOST_ANSWERS = 20
 SUDOKU_FLAGS = ["--inference", "factored", "--batch-size", 4]
 SUDOKU_EPOCHS = {"photos": 30, "mnist": 12}
 LONG_SUMS = {
-    64: {"batch_size": 16, "epochs": 6},
-    256: {"batch_size": 16, "epochs": 5},
+    64: {"batch_size": 16, "epochs": 3},
+    256: {"batch_size": 16, "epochs": 4},
     1024: {"batch_size": 8, "epochs": 3},
 }
 HIERARCHY_STEPS = (1000, 3000)
@@ -172,10 +172,10 @@ class Centred(lw.nn.DeepProbLog):
 
 def digits_from(knowledge, data, seed, **options):
     start = time.process_time()
-    model = lw.train(knowledge, data, concept_weight=0, seed=abs(seed), **options).model
-    seconds = time.process_time() - start
-    logits, truth = read_out(model, data.split("test"))
-    return {"digits": share(logits["d"].argmax(-1) == truth["d"]), "seconds": seconds}
+    run = lw.train(knowledge, data, concept_weight=0, seed=abs(seed), **options)
+    found = {"seconds": time.process_time() - start, "loss": run.record.history[-1]["loss"]}
+    logits, truth = read_out(run.model, data.split("test"))
+    return found | {"digits": share(logits["d"].argmax(-1) == truth["d"])}
 
 
 def long_sum(root, task, seed, predictor=None):
@@ -227,12 +227,13 @@ KINDS = {
     "paths": paths,
 }
 JOBS = [
-    "centred-sum:1024:0",
-    *(f"sum:{digits}:0" for digits in reversed(LONG_SUMS)),
+    *(f"centred-sum:1024:{seed}" for seed in range(2)),
+    *(f"sum:256:{seed}" for seed in range(2)),
+    *(f"sum:64:{seed}" for seed in range(3)),
     *(f"paths:{task}:0" for task in ("sampled", "supervised")),
     *(f"{k}:{t}:0" for k in ("sudoku", "sudoku-supervised") for t in SUDOKU_EPOCHS),
-    *(f"hierarchy:{task}:{seed}" for seed in range(3) for task in large_tasks.HIERARCHIES),
-    *(f"four:{inference}:{seed}" for inference in ("exact", "sampled") for seed in range(3)),
+    *(f"hierarchy:{task}:0" for task in large_tasks.HIERARCHIES),
+    *(f"four:{inference}:0" for inference in ("exact", "sampled")),
 ]
 
 
