@@ -220,6 +220,7 @@ def test_a_long_sum_trains_and_predicts(monkeypatch):
 def test_an_impossible_row_that_reading_missed_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(Forms, "small", None)
     monkeypatch.setattr("longway.knowledge.limits.LISTED_VECTORS", 0)
+    monkeypatch.setattr("longway.knowledge.exact.choosing._WORTH_A_DIAGRAM", 0)
     knowledge = tasks.on_numbers("y == a * b + 2", most=11)
     data = tasks.write_numbers(tmp_path / "data.csv", [(1, 2), (2, 1), (0, 1), (1, 1)], rows=8)
     with pytest.raises(DataError, match=r"data.csv, row 4.*no concepts give"):
