@@ -16,11 +16,11 @@ Domains = dict[int, int]
 _COST_OF_REWRITING = 4
 
 
-def members(bits: int) -> Iterator[int]:
-    while bits:
-        lowest = bits & -bits
+def bits(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
         yield lowest.bit_length() - 1
-        bits ^= lowest
+        mask ^= lowest
 
 
 @dataclass(frozen=True)

@@ -105,10 +105,9 @@ class Renaming:
         assert isinstance(term, Apply)
         return _applied(algebra, term, self)
 
-    def replacing(self, replacements: Mapping[Term, Expr]) -> "Renaming":
-        """Some terms are not copied, but become those given, which are in the new algebra."""
-        self._done.update(replacements)
-        return self
+    def replace(self, term: Term, by: Expr) -> None:
+        """`term` is not copied, but becomes `by`, which is in the new algebra."""
+        self._done[term] = by
 
 
 def _applied(algebra: Algebra, term: Apply, rebuild: Callable[[Expr], Expr]) -> Expr:

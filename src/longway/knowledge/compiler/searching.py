@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, M
 from longway.errors import LimitError
 from longway.knowledge import deadline, limits
 from longway.knowledge.compiler import constraint_graph
-from longway.knowledge.compiler.propagation import Outcome, Propagator, Remainder, members
+from longway.knowledge.compiler.propagation import Outcome, Propagator, Remainder, bits
 from longway.knowledge.compiler.terms import Expr
 from longway.knowledge.diagram.graph import Branch, Graph
 
@@ -133,7 +133,7 @@ class _Search:
         positions = propagator.domain(remainder.domains, variable)
 
         def outcomes() -> Iterator[Outcome | None]:
-            for done, position in enumerate(members(positions)):
+            for done, position in enumerate(bits(positions)):
                 self._path.append((done, positions.bit_count()))
                 yield propagator.decide(remainder, variable, position)
                 self._path.pop()
@@ -154,7 +154,7 @@ class _Search:
 
     def _free(self, variable: int, positions: int) -> int:
         if (node := self._done.get((variable, positions))) is None:
-            branches = [Branch(((variable, position),)) for position in members(positions)]
+            branches = [Branch(((variable, position),)) for position in bits(positions)]
             self._propagator.algebra.work += len(branches)
             node = self._added(branches, of_labels=variable in self._last)
             self._done[variable, positions] = node

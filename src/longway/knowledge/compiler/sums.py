@@ -148,7 +148,7 @@ def long_sum(
     for total in sorted(inner, key=lambda term: term.serial):  # a sum within another comes first
         if factor := _multiple(own := inner[total], unit):
             rest = [(w, renaming(t)) for w, t in _without(total, own)]
-            renaming.replacing({total: algebra.linear(total.constant, [(factor, whole), *rest])})
+            renaming.replace(total, algebra.linear(total.constant, [(factor, whole), *rest]))
     outer = renaming(condition)
 
     grid = np.indices(shape, np.int32).reshape(len(shape), -1).T

@@ -12,6 +12,7 @@ from longway.knowledge.diagram import UNKNOWN, Graph
 from longway.knowledge.diagram.graph import Branch
 from longway.knowledge.exact.by_label import ByLabel, Evidence
 from longway.knowledge.exact.choosing import ExactForms
+from longway.knowledge.inference import SAMPLES
 from longway.nn.reasoning.engines.base import Engine, Marginals, Masses, precise
 from longway.nn.reasoning.engines.decoding import Decoder
 from longway.nn.reasoning.engines.sampled import Sampled
@@ -21,7 +22,6 @@ from longway.nn.reasoning.layout import Layout
 CACHED_EDGES = 10_000_000
 """The circuits that were used least recently are dropped beyond this, which is about 200 MB."""
 _EDGES_OF_AN_ENTRY = 64
-_SAMPLES = 256
 
 
 class PerLabel(Engine):
@@ -39,7 +39,7 @@ class PerLabel(Engine):
         super().__init__(layout)
         self._forms, self._form, self._build_whole = exact.forms, form, whole
         self._decoder = Decoder(layout, exact.forms)
-        self._estimator = Sampled(layout, exact.forms, _SAMPLES)
+        self._estimator = Sampled(layout, exact.forms, SAMPLES)
         self._cache: OrderedDict[tuple[Evidence, bool], Wiring] = OrderedDict()
         self._cached_edges = 0
         self.cells = self._estimator.cells
