@@ -62,16 +62,28 @@ def check(
     emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
 
 
+def _vectors(knowledge: Knowledge) -> int:
+    """The joint values of the concepts and givens. An array counts once for each of its lengths."""
+    variables, total = knowledge.concepts | knowledge.given, 1
+    lengths = {variable.length for variable in variables.values()}
+    for variable in variables.values():
+        if variable.length is not None:
+            row = len(variable.domain) ** math.prod(variable.shape[1:])
+            total *= sum(row ** int(n) for n in variables[variable.length].domain.values)
+        elif variable.name not in lengths:
+            total *= len(variable.domain) ** len(variable.slots)
+    return total
+
+
 def _findings(
     knowledge: Knowledge, clock: Clock, *, is_exact: bool
 ) -> tuple[dict[str, int | None], dict[str, Any]]:
     """Counts and facts. None stands for what is not known."""
-    observed = knowledge.concept_slots + knowledge.given_slots
-    vectors = math.prod(len(knowledge.slots[slot].domain) for slot in observed)
+    vectors = _vectors(knowledge)
     models = valid = holds = None
     deterministic: bool | None = knowledge.exact.defined or None
-    if is_exact and knowledge.exact.countable:
-        models, valid = knowledge.exact.counts
+    if is_exact and knowledge.padded.exact.countable:
+        models, valid = knowledge.padded.exact.counts
         holds, deterministic = models > 0, models == valid
     elif is_exact:
         holds = True  # a model was found to try the labels on

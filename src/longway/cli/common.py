@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from longway.errors import LongwayError
+from longway.knowledge.variables import show
 from longway.progress import Progress
 
 TaskPath = Annotated[
@@ -58,7 +59,7 @@ def rules_of(texts: list[str] | None) -> dict[str, str]:
 
 
 def emit(as_json: bool, data: Mapping[str, Any], text: object) -> None:
-    print(json.dumps(data, allow_nan=False) if as_json else text)
+    print(json.dumps(data, allow_nan=False, default=show) if as_json else text)
 
 
 def _imported(name: str, flag: str, form: str) -> Any:

@@ -44,7 +44,7 @@ class COOL(Replay):
         terms = super().terms(step)
         if replayed := step.added.get("replay"):
             now, rows = replayed
-            stored = {name: rows[f"stored:{name}"] for name in now.knowledge.concepts}
+            stored = {name: rows[f"stored:{name}"] for name in now.knowledge.shown}
             then = ConceptDistribution.from_log_marginals(now.knowledge, stored)
             drift = now.kl(then) if self.direction == "current-stored" else then.kl(now)
             terms["drift"] = self.alpha * drift.mean()

@@ -77,7 +77,7 @@ class Strategy(LossPart):
         concepts = ConceptDistribution.of(model.knowledge, logits)
         loss = self.concept_weight * model.concept_loss(concepts, batch)
         if self.smoothing:
-            for name, variable in model.knowledge.concepts.items():
+            for name, variable in model.knowledge.shown.items():
                 from_uniform = -concepts.log_marginal(name).mean() - math.log(len(variable.domain))
                 loss = loss + self.smoothing * len(variable.slots) * from_uniform
         return loss

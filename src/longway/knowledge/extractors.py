@@ -12,7 +12,7 @@ def encoders_of(knowledge: Knowledge, architecture: Architecture) -> list[Encode
     """The task's own encoders, or one per concept, or one for all concepts."""
     if architecture == "declared":
         return knowledge.encoders
-    slots = knowledge.concept_slots
+    slots = knowledge.shown_slots
     groups = {"all": slots}
     if architecture == "disentangled":
         groups = {knowledge.slots[slot].name: (slot,) for slot in slots}

@@ -6,26 +6,30 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from longway import files
 from longway.errors import DataError, LimitError, TaskError, listing, suggest
-from longway.knowledge import deadline, limits
+from longway.knowledge import limits
 from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.compiling import compile_renamed
 from longway.knowledge.compiler.conflicts import smallest_conflict
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.compiler.terms import Expr
-from longway.knowledge.declarations import TABLES, Declarations, Source
+from longway.knowledge.constants import Constants, parse_constants
+from longway.knowledge.declarations import Declarations, check_identifier
 from longway.knowledge.diagram import Diagram
+from longway.knowledge.encoding import decoded, encoded
 from longway.knowledge.exact.choosing import ExactForms
 from longway.knowledge.exact.factoring import Factoring, factorise
 from longway.knowledge.formats import dimacs
 from longway.knowledge.formats.black_box import BlackBox
-from longway.knowledge.formats.functions import Function, Program, name_of
+from longway.knowledge.formats.functions import Function, Program, name_of, require_plain
 from longway.knowledge.formats.tabulation import fits_a_table, tabulate
-from longway.knowledge.formats.toml import read_tables
-from longway.knowledge.rules.interpreter import Interpreter
-from longway.knowledge.rules.syntax import Rule
+from longway.knowledge.formats.toml import read_tables, require_known_format
+from longway.knowledge.rules.outcomes import unrolled_with_outcomes
+from longway.knowledge.source import TABLES, Source
 from longway.knowledge.variables import Role, Variable
 
 FORMAT_VERSION = 1
@@ -46,6 +50,7 @@ class Knowledge:
 
     Attributes:
         concepts, labels, given: the variables by name, each with a `domain` and a `shape`.
+        shown, priors: by name, the concepts that inputs show, and the priors of the others.
         rules: the text of each rule.
         encoders: the networks that the task needs, each with a `name` and its `inputs`.
         function: a Python function that must hold besides the rules, as `from_function` describes.
@@ -61,6 +66,9 @@ class Knowledge:
         types: Table | None = None,
         given: Table | None = None,
         inputs: Table | None = None,
+        define: Table | None = None,
+        tables: Table | None = None,
+        priors: Table | None = None,
         function: Function | str | None = None,
         version: int = FORMAT_VERSION,
         source: str | Source = "the task",
@@ -72,29 +80,29 @@ class Knowledge:
                 f"{self.source}: version {version!r} is not known. This release of longway reads "
                 f"version {FORMAT_VERSION}."
             )
-        passed = (types, concepts, labels, given, rules, inputs)
-        tables = {name: {} if t is None else t for name, t in zip(TABLES, passed, strict=True)}
-        self.declared = Declarations(tables, self._source)
-        self._tables = _plain(tables)
+        passed = (types, concepts, labels, given, priors, tables, define, rules, inputs)
+        stated = {name: {} if t is None else t for name, t in zip(TABLES, passed, strict=True)}
+        declared = Declarations(stated, self._source)
+        constants = {name: _constants(name, s, declared) for name, s in stated["tables"].items()}
+        copies = {name: own.written_out() for name, own in constants.items()}
+        self._tables = _plain(stated | {"tables": copies})
         if not (function is None or callable(function) or (isinstance(function, str) and function)):
             raise TaskError(f'{self.source}: function must be a name, such as "paths:shortest".')
         self.function = function
+        if function is not None:
+            require_plain(declared)
+        self._unrolled = unrolled_with_outcomes(stated, declared, constants)
+        self.declared = self._unrolled.declared
         self.slots, self.encoders = self.declared.slots, self.declared.encoders
         self.concepts, self.concept_slots = self._of_role("concept")
         self.given, self.given_slots = self._of_role("given")
         self.labels, self.label_slots = self._of_role("label")
         self.rules: dict[str, str] = dict(self._tables["rules"])
-        self.conditions: dict[str, Expr] = {}
-        self._mentioned: dict[str, set[str]] = {}
-        interpreter = Interpreter(self.declared.variables.values())
-        for name, text in self.rules.items():
-            place = self._source.place("rules", name)
-            if not isinstance(text, str) or not text.strip():
-                raise TaskError(f'{place}: a rule is a quoted expression, such as "y == a + b".')
-            self.conditions[name] = interpreter.condition(Rule(text.strip(), place))
-            self._mentioned[name] = interpreter.mentioned
-            deadline.spend(len(text))
-        self.algebra: Algebra = interpreter.algebra
+        self.priors, self.shown_slots = self.declared.priors, tuple(self.declared.shown_slots)
+        self.shown = {name: v for name, v in self.concepts.items() if name not in self.priors}
+        self.conditions: dict[str, Expr] = self._unrolled.conditions
+        self._mentioned = self._unrolled.mentioned
+        self.algebra: Algebra = self._unrolled.algebra
 
     def _of_role(self, role: Role) -> tuple[dict[str, Variable], tuple[int, ...]]:
         found = {name: v for name, v in self.declared.variables.items() if v.role == role}
@@ -115,9 +123,10 @@ class Knowledge:
         text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
         if files.suffix(path) in (".cnf", ".dimacs"):
             return cls.from_tables(dimacs.tables(text, name, labels), name)
+        require_known_format(name, files.suffix(path), text)
         if labels is not None:
             raise TaskError(f"{name}: --labels is for DIMACS files. A task file has [labels].")
-        return cls.from_tables(read_tables(text, name), Source(name, text))
+        return cls.from_tables(read_tables(text, name), Source(name, text, Path(name).parent))
 
     @classmethod
     def from_tables(cls, tables: Table, source: str | Source = "the task") -> Knowledge:
@@ -151,6 +160,7 @@ class Knowledge:
         """The task, in which `function` must hold besides the rules. See `from_function`."""
         if not callable(function):
             raise TaskError(f"function must be a Python function, not {function!r}.")
+        require_plain(self.declared)
         program = Program(function, self.declared)
         if fits_a_table(program):
             return self.revised(rules=self.rules | tabulate(program), function=None)
@@ -245,7 +255,25 @@ class Knowledge:
     @property
     def models(self) -> int:
         """The number of assignments of all variables that satisfy the rules."""
-        return self.exact.counts[0]
+        return self.padded.exact.counts[0]
+
+    @cached_property
+    def padded(self) -> Knowledge:
+        """The task, in which a cell past the end of its array holds its first value.
+
+        The rules leave such a cell free, and so one case is several of their assignments.
+        """
+        free = [variable for variable in self.declared.varying if variable.role != "label"]
+        if not free:
+            return self
+        other = object.__new__(type(self))
+        vars(other).update((k, v) for k, v in vars(self).items() if not hasattr(Knowledge, k))
+        ends = {f"the end of {v.name}": self._unrolled.padding(v) for v in free}
+        other.conditions, other.padded = self.conditions | ends, other
+        if (models := self.forms.at_hand) is not None:
+            padding = self.algebra.conjunction(ends.values())
+            other.forms.adopt(models & compile_renamed(padding, {}, models))
+        return other
 
     @cached_property
     def vectors(self) -> Diagram:
@@ -267,7 +295,7 @@ class Knowledge:
             except LimitError:
                 return True
 
-        return smallest_conflict(list(self.rules), holds) if self.exact.empty else []
+        return smallest_conflict(list(self.conditions), holds) if self.exact.empty else []
 
     def broken(self, known: Mapping[int, int]) -> list[str]:
         """The rules that cannot hold, each by itself, where slots have the `known` positions."""
@@ -294,31 +322,15 @@ class Knowledge:
         return set(self._mentioned[rule])
 
     def encode(self, name: str, values: Any) -> Any:
-        """`values` as tensors hold them: a name becomes its position, a boolean 0 or 1.
+        """`values` as tensors hold them: a name's position, a boolean's 0 or 1, a fraction's float.
 
-        One value gives an int, and nested lists give nested lists, ready for `torch.tensor`.
+        One value gives a number, and nested lists give nested lists, ready for `torch.tensor`.
         """
-        domain = self.variable(name).domain
-
-        def convert(value: Any) -> int:
-            position = domain.position(value)
-            if position is None:
-                raise DataError(f"{value!r} is outside the domain of {name} ({domain}).")
-            return int(value) if domain.kind == "int" else position
-
-        return _each(values, convert)
+        return encoded(self.variable(name), values)
 
     def decode(self, name: str, codes: Any) -> Any:
         """The inverse of `encode`, for a number, nested lists, an array or a tensor."""
-        domain = self.variable(name).domain
-
-        def convert(code: Any) -> object:
-            position = domain.position(code) if domain.kind == "int" else code
-            if position not in range(len(domain)):
-                raise DataError(f"{code!r} stands for no value of {name} ({domain}).")
-            return domain.values[int(position)]  # type: ignore[arg-type]
-
-        return _each(codes, convert)
+        return decoded(self.variable(name), codes)
 
 
 Task = Knowledge | files.StrPath
@@ -329,11 +341,17 @@ def as_knowledge(task: Task) -> Knowledge:
     return task if isinstance(task, Knowledge) else Knowledge.load(task)
 
 
-def _each(values: Any, convert: Callable[[Any], Any]) -> Any:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, list | tuple | range):
-        return [_each(value, convert) for value in values]
-    return convert(values)
+def _constants(name: str, spec: object, declared: Declarations) -> Constants:
+    with declared.placed("tables", name):
+        check_identifier(name)
+        if not isinstance(spec, str | os.PathLike):
+            return parse_constants(spec)
+        from longway.tables.constants import read_constants
+
+        domains = [variable.domain for variable in declared.variables.values()]
+        values = {str(value) for own in domains if own.kind == "name" for value in own.values}
+        path = declared.source.folder / os.fspath(spec).replace("\\", "/")
+        return read_constants(path, values, [*declared.variables, *declared.types])
 
 
 def _plain(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """What a cell means: a value of a domain, a number, or nothing."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
+from longway.knowledge.encoding import ambiguity, rounded_from
 from longway.knowledge.variables import Domain
 from longway.tables.numerals import BLANKS, Numerals, decimal_mark, readings
 from longway.tables.table import Table, as_text, distinct, folded, refuse, tidy
@@ -19,6 +22,7 @@ _TRUTHS = {
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein"), 0),
 }
 _EXACT_FLOATS = 2**53
+_FRACTION = re.compile(r"'?([-+\u2212]?)(?:(\d{1,18}) +)?(\d{1,400}) */ *([1-9]\d{0,400})")
 
 
 def truth(cell: object) -> int | None:
@@ -26,6 +30,14 @@ def truth(cell: object) -> int | None:
     if isinstance(cell, bool | np.bool_):
         return int(cell)
     return _TRUTHS.get(tidy(cell).casefold()) if isinstance(cell, str) else None
+
+
+def as_fraction(text: str) -> Fraction | None:
+    """Of `-7/3`, or of `-2 1/3` as a spreadsheet shows it."""
+    if (found := _FRACTION.fullmatch(text)) is None:
+        return None
+    size = int(found[2] or 0) + Fraction(int(found[3]), int(found[4]))
+    return size if found[1] in "+" else -size
 
 
 def position(cell: object, domain: Domain) -> int:
@@ -36,6 +48,8 @@ def position(cell: object, domain: Domain) -> int:
     text = tidy(written)
     if domain.kind == "name":
         matches = _named(text, [str(value) for value in domain.values])
+    elif domain.kind == "fraction":
+        matches = _fractions(cell, text, domain)
     else:
         integers = _integers(cell)
         if (said := truth(cell)) is not None and len(domain) <= 2:
@@ -51,10 +65,24 @@ def position(cell: object, domain: Domain) -> int:
     raise DataError(f"{text[:80]!r} is outside the domain ({domain}).{_hint(cell, domain)}")
 
 
+def _fractions(cell: object, text: str, domain: Domain) -> list[int]:
+    if (fraction := as_fraction(text)) is not None:
+        return domain.between(fraction, fraction)
+    options = readings(text)
+    marks = ["."] if "," not in text or not isinstance(cell, str) else list(options)
+    numbers = {options[mark] for mark in marks if mark in options}
+    matches = sorted({found for number in numbers for found in rounded_from(domain, number)})
+    if len(matches) > 1:
+        raise DataError(ambiguity(domain, repr(text), matches))
+    return matches
+
+
 def _integers(cell: object) -> list[int]:
     """The whole numbers that `cell` could be. A typed number has no marks to be unsure of."""
     if isinstance(cell, float) and abs(cell) > _EXACT_FLOATS:
         return []
+    if isinstance(cell, str) and (fraction := as_fraction(tidy(cell))) is not None:
+        return [int(fraction)] if fraction.denominator == 1 else []
     if type(cell) in (int, float, Decimal):
         options = {Decimal(cell)}  # type: ignore[arg-type]
     else:

@@ -7,6 +7,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import Any
 
 from longway import files
@@ -49,6 +50,8 @@ def write_table(
     """Write CSV, or TSV, a workbook, Parquet or JSON Lines, and gzip, if the name says so."""
     check_name(path)
     suffix, cells = files.suffix(path), [list(map(plain, row)) for row in rows]
+    if suffix in (".xlsx", *_PARQUET, *JSON_LINES):  # as a number, a fraction reads back the same
+        cells = [[float(c) if isinstance(c, Fraction) else c for c in row] for row in cells]
     if suffix == ".xlsx":
         content = _workbook(header, cells, os.fspath(path))
     elif suffix in _PARQUET:

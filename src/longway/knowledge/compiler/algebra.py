@@ -53,6 +53,14 @@ class Algebra:
                 deadline.spend(4 * _TERMS_PER_REPORT)
         return term
 
+    def spend(self, steps: int) -> None:
+        """While rules are unrolled: count `steps`, and refuse to go past the limit."""
+        self.work += steps
+        if self.work > limits.EXPANSION_STEPS:
+            raise LimitError(
+                f"unrolling the rules is past the limit of {limits.EXPANSION_STEPS:,} steps."
+            )
+
     @staticmethod
     def check_size(number: int, power: int = 1) -> int:
         """Roughly the bits of `number ** power`, if they are within the limit."""

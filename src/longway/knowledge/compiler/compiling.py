@@ -18,9 +18,13 @@ _TURN = 20_000
 _HEAD_START = 300_000
 _FIRST_SHARE = 0.2
 _LEAST_TRY, _GROWTH = 50_000, 2
+_LAST_LEVELS = 3
 
 Progress = tuple[int, int, int]
 """The work done, the levels finished and the edges made."""
+Runner = Generator[Progress, None, Diagram]
+Begun = dict[tuple[int, ...], tuple[list[Progress], Runner]]
+"""By order: what a compilation that was left near its end has reported, and the rest of it."""
 
 
 def compile_condition(
@@ -30,6 +34,7 @@ def compile_condition(
     blocks: Sequence[Sequence[int]] = (),
     *,
     steps: int | None = None,
+    begun: Begun | None = None,
 ) -> Diagram:
     """The assignments of the variables in `sizes` that satisfy `condition`.
 
@@ -38,25 +43,31 @@ def compile_condition(
     once it has used more than its share of those for the levels that it has finished.
     """
     orders = ordering.candidates(condition, list(sizes), labels, blocks)
-    return _race(condition, sizes, orders, steps)
+    return _race(condition, sizes, orders, steps, begun)
 
 
 def compile_if_small(
-    condition: Expr, sizes: Mapping[int, int], labels: frozenset[int] = frozenset()
+    condition: Expr,
+    sizes: Mapping[int, int],
+    labels: frozenset[int] = frozenset(),
+    begun: Begun | None = None,
 ) -> Diagram | None:
     """The diagram, if some order promises to be quick. Finding that none does is quick too.
 
-    An order is dropped once its latest levels, if kept up to the end, would cost too much.
+    An order is dropped once its latest levels, if kept up to the end, would cost too much. If it
+    was nearly done, it is left in `begun`, for `compile_condition` to go on with.
     """
     limit = min(limits.SMALL_STEPS, limits.COMPILE_STEPS)
     spent = 0
     for order in ordering.candidates(condition, list(sizes), labels, ()):
         runner, work, level = _unfold(condition, order, sizes), 0, 0
+        reports: list[Progress] = []
         since = 0  # the work at the start of the latest turn that finished a level
         try:
             while spent + work <= limit:
                 before = work, level
-                work, level, _ = next(runner)
+                reports.append(next(runner))
+                work, level, _ = reports[-1]
                 deadline.spend(_TURN)
                 since = before[0] if level > before[1] else since
                 per_level = (work - since) / max(1, level - before[1])
@@ -66,6 +77,8 @@ def compile_if_small(
         except StopIteration as finished:
             diagram: Diagram = finished.value
             return diagram
+        if begun is not None and not spent and len(order) - level <= _LAST_LEVELS:
+            begun[tuple(order)] = reports, runner
         spent += work
     return None
 
@@ -83,11 +96,17 @@ def compile_renamed(condition: Expr, renames: Mapping[int, int], like: Diagram) 
 
 
 def _race(
-    condition: Expr, sizes: Mapping[int, int], orders: Iterable[list[int]], steps: int | None = None
+    condition: Expr,
+    sizes: Mapping[int, int],
+    orders: Iterable[list[int]],
+    steps: int | None = None,
+    begun: Begun | None = None,
 ) -> Diagram:
     limit = min(steps or limits.COMPILE_STEPS, limits.COMPILE_STEPS)
     pending = iter(orders)
-    runners = [_unfold(condition, next(pending), sizes)]
+    first = next(pending)
+    earlier = begun.pop(tuple(first), None) if begun else None
+    runners = [_resumed(*earlier) if earlier else _unfold(condition, first, sizes)]
     progress: list[Progress] = [(0, 0, 0)]
     while sum(work for work, _, _ in progress) <= limit:
         if steps and progress[0][0] > steps * (_FIRST_SHARE + progress[0][1] / len(sizes)):
@@ -111,9 +130,13 @@ def _race(
     )
 
 
-def _unfold(
-    condition: Expr, order: list[int], sizes: Mapping[int, int]
-) -> Generator[Progress, None, Diagram]:
+def _resumed(reports: list[Progress], runner: Runner) -> Runner:
+    """It reports as a fresh runner would, so that the race has the same winner."""
+    yield from reports
+    return (yield from runner)
+
+
+def _unfold(condition: Expr, order: list[int], sizes: Mapping[int, int]) -> Runner:
     """Compile in one order, and pause after every `_TURN` steps of work."""
     algebra = Algebra()
     root = Renaming(algebra, {variable: level for level, variable in enumerate(order)})(condition)

@@ -48,7 +48,7 @@ def _select(index: Values, *options: Values) -> Values:
     return np.take_along_axis(np.stack(rows[1:]), rows[0][None], 0)[0]  # type: ignore[no-any-return]
 
 
-_OPERATIONS: dict[str, Callable[..., Values]] = {
+OPERATIONS: dict[str, Callable[..., Values]] = {
     "is_zero": lambda value: value == 0,
     "is_nonpositive": lambda value: value <= 0,
     "product": operator.mul,
@@ -96,4 +96,4 @@ class Evaluation:
         if isinstance(term, Sum):
             return sum((w * self(t) for w, t in terms.walk(term.chain)), self(term.constant))
         assert isinstance(term, Apply)
-        return _OPERATIONS[term.operation](*map(self, term.arguments))
+        return OPERATIONS[term.operation](*map(self, term.arguments))

@@ -11,7 +11,7 @@ from longway.errors import LimitError
 from longway.knowledge import limits
 from longway.knowledge.compiler import splitting, terms
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.compiling import compile_condition, compile_if_small
+from longway.knowledge.compiler.compiling import Begun, compile_condition, compile_if_small
 from longway.knowledge.compiler.listing import Completions, Lister
 from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.compiler.searching import compile_graph
@@ -49,6 +49,7 @@ class Forms:
         self.labels, self.source = frozenset(labels), source
         self._whole: Diagram | None = None
         self._failure: str | None = None
+        self._begun: Begun = {}
         self._pieces: dict[Expr, Diagram | None] = {}
 
     def compile(
@@ -60,8 +61,11 @@ class Forms:
     ) -> Diagram:
         """As `compile_condition`, for any condition on the task's variables."""
         sizes = {level: self.sizes[level] for level in levels}
+        begun = self._begun if condition is self.condition else None
         try:
-            return compile_condition(condition, sizes, self.labels, blocks, steps=steps)
+            return compile_condition(
+                condition, sizes, self.labels, blocks, steps=steps, begun=begun
+            )
         except LimitError as error:
             raise LimitError(f"{self.source}: {error}") from None
 
@@ -75,12 +79,18 @@ class Forms:
         """`whole`, if it takes no more than a moment."""
         if self.long_sum is not None and self.long_sum.tells_sums_apart:
             return None
-        return compile_if_small(self.condition, dict(enumerate(self.sizes)), self.labels)
+        return compile_if_small(
+            self.condition, dict(enumerate(self.sizes)), self.labels, self._begun
+        )
 
     @property
     def at_hand(self) -> Diagram | None:
         """`whole`, if it is small or has been compiled already."""
         return self._whole or self.small
+
+    def adopt(self, whole: Diagram) -> None:
+        """Take a diagram of the models that was found in another way."""
+        self._whole = self.small = whole
 
     def whole(self) -> Diagram:
         """The models, over all variables. Raises `LimitError` if they do not compile."""

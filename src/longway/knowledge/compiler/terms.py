@@ -169,6 +169,14 @@ def subterms(expr: Expr) -> list[Term]:
     return list(seen)
 
 
+def depth(expr: Expr) -> int:
+    """The longest chain of terms within terms. A term is always made after its children."""
+    depths: dict[Expr, int] = {}
+    for term in sorted(subterms(expr), key=lambda term: term.serial):
+        depths[term] = 1 + max((depths.get(child, 0) for child in term.children()), default=0)
+    return depths.get(expr, 0)
+
+
 def levels(expr: Expr) -> set[int]:
     """The levels of the variables in `expr`."""
     return {term.first for term in subterms(expr) if isinstance(term, Var)}

@@ -21,6 +21,14 @@ def name_of(function: Function | str) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def require_plain(declared: Declarations) -> None:
+    if special := [*declared.auto, *(variable.name for variable in declared.varying)]:
+        raise TaskError(
+            f"{declared.source.name}: beside a Python function, {special[0]} needs a declared "
+            "domain and a fixed length."
+        )
+
+
 class Program:
     """Calling it takes the positions of `inputs` to those of `outputs`, or to None if impossible.
 

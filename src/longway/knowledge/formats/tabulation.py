@@ -33,7 +33,8 @@ def _position(slot: Slot) -> str:
         return slot.name
     if isinstance(values, range):
         return f"({slot.name} - {values.start})"
-    return f"sum([{', '.join(f'{i} * ({slot.name} == {v!r})' for i, v in enumerate(values))}])"
+    texts = map(repr if slot.domain.kind == "name" else str, values)
+    return f"sum([{', '.join(f'{i} * ({slot.name} == {v})' for i, v in enumerate(texts))}])"
 
 
 def _index(slots: Sequence[Slot]) -> str:

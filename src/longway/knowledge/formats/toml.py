@@ -5,7 +5,33 @@ from typing import Any
 
 from longway.errors import LimitError, TaskError, suggest
 from longway.knowledge import limits
-from longway.knowledge.declarations import TABLES
+from longway.knowledge.source import TABLES
+
+_FORMATS = "A task is a TOML file, or a DIMACS file that ends in .cnf or .dimacs."
+_PROGRAMS = (".pl", ".pro", ".problog", ".plp")
+_OTHERS = (
+    ".yml",
+    ".yaml",
+    ".json",
+    ".sdd",
+    ".nnf",
+    ".vtree",
+    ".scl",
+    ".lp",
+    ".smt2",
+    ".wcnf",
+    ".py",
+)
+
+
+def require_known_format(name: str, suffix: str, text: str) -> None:
+    """A file that is named for another format is refused, unless it is TOML all the same."""
+    if suffix in _PROGRAMS + _OTHERS:
+        try:
+            tomllib.loads(text)
+        except (ValueError, RecursionError):
+            hint = " `longway import` makes one of a ProbLog program."
+            raise TaskError(f"{name}: {suffix} files are not read. {_FORMATS}{hint}") from None
 
 
 def read_tables(text: str, name: str) -> dict[str, Any]:

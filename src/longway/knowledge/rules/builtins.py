@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from longway.errors import LimitError, TaskError
-from longway.knowledge import limits
+from longway.errors import TaskError
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.terms import Expr, bounds
-from longway.knowledge.rules.operands import Item, Thing, constant, equal, items, number
+from longway.knowledge.rules import fractions, operands
+from longway.knowledge.rules.fractions import Number
+from longway.knowledge.rules.operands import Item, Thing, constant, equal, integer, items, number
+from longway.knowledge.rules.sorting import in_order
 
 #: The least and the most arguments that each function takes.
 ARITY: dict[str, tuple[int, int | None]] = {
@@ -24,6 +26,7 @@ ARITY: dict[str, tuple[int, int | None]] = {
     "xor": (1, None),
     "all_different": (1, None),
     "number": (1, 1),
+    "sorted": (1, 1),
 }
 
 
@@ -31,27 +34,38 @@ class Functions:
     """One method per function. `require` is told the conditions under which a result is defined."""
 
     def __init__(self, algebra: Algebra, require: Callable[[Expr], None]) -> None:
-        self._algebra, self._require = algebra, require
-
-    def spend(self, steps: int) -> None:
-        self._algebra.work += steps
-        if self._algebra.work > limits.EXPANSION_STEPS:
-            raise LimitError(
-                f"unrolling the rules is past the limit of {limits.EXPANSION_STEPS:,} steps."
-            )
+        self._algebra, self._require, self.spend = algebra, require, algebra.spend
 
     def consume(self, thing: Thing) -> list[Item]:
         """All items of a list or generator."""
         self.spend(len(items(thing)))
         for item in items(thing):
             self._require(item.defined)
-        return items(thing)
+        if all(item.present != 0 for item in items(thing)):
+            return items(thing)
+        return [item for item in items(thing) if item.present != 0]
 
-    def short_circuit(self, operands: Iterable[tuple[Expr, Expr]]) -> Expr:
+    def _flat(self, thing: Thing) -> list[Item]:
+        """The elements of an array of any number of axes."""
+        algebra, found = self._algebra, []
+        for item in items(thing):
+            if not isinstance(item.value, list):
+                found.append(item)
+                continue
+            found.append(Item(0, 0, item.defined))
+            self.spend(len(item.value))
+            for inner in self._flat(item.value):
+                present = algebra.conjunction([item.present, inner.present])
+                found.append(
+                    Item(inner.value, present, algebra.implication(item.present, inner.defined))
+                )
+        return found
+
+    def short_circuit(self, conditions: Iterable[tuple[Expr, Expr]]) -> Expr:
         """`and` over (condition, defined) pairs. Each need be defined only if it is reached."""
         algebra = self._algebra
         passed: list[Expr] = []
-        for condition, defined in operands:
+        for condition, defined in conditions:
             if defined != 1:
                 self.spend(len(passed))
                 self._require(algebra.implication(algebra.conjunction(passed), defined))
@@ -68,14 +82,44 @@ class Functions:
         return self.consume(arguments[0]) if len(arguments) == 1 else list(map(Item, arguments))
 
     def _truth(self, thing: Thing) -> Expr:
-        return self._algebra.truth(number(thing))
+        return operands.truth(self._algebra, thing)
 
-    def sum(self, things: Thing, start: Thing = 0) -> Expr:
-        parts = [self._algebra.select(i.present, 0, number(i.value)) for i in self.consume(things)]
-        return self._algebra.linear(0, [(1, part) for part in [number(start), *parts]])
+    def sum(self, things: Thing, start: Thing = 0) -> Number:
+        parts = list(map(self._or_zero, self.consume(self._flat(things))))
+        return fractions.linear(self._algebra, [(1, part) for part in [number(start), *parts]])
+
+    def _or_zero(self, item: Item) -> Number:
+        if item.present == 1:
+            return number(item.value)
+        return fractions.select(self._algebra, item.present, [0, number(item.value)])
+
+    def _comparable(self, found: Sequence[Item], *, absent_last: bool) -> tuple[list[Expr], Expr]:
+        """Numerators over a common denominator, with each absent item at one end of their order."""
+        algebra = self._algebra
+        numbers = [number(item.value) for item in found]
+        if not all(isinstance(fractions.as_ratio(n).denominator, int) for n in numbers):
+            numbers = list(map(self._or_zero, found))  # an absent one may divide by 0
+        values, denominator = fractions.over_common(algebra, numbers)
+        ends = [end for value in values for end in bounds(value)]
+        neutral = max(ends, default=0) if absent_last else min(ends, default=0)
+        pairs = zip(found, values, strict=True)
+        return [algebra.select(item.present, neutral, value) for item, value in pairs], denominator
+
+    def sorted(self, things: Thing, reverse: Thing = 0) -> list[Item]:
+        algebra, found = self._algebra, self.consume(things)
+        falling = constant(reverse, "reverse")
+        values, denominator = self._comparable(found, absent_last=not falling)
+        length = algebra.linear(0, [(1, item.present) for item in found])
+        return [
+            Item(
+                fractions.reduced(algebra, value, denominator),
+                algebra.is_nonpositive(algebra.subtract(rank + 1, length)),
+            )
+            for rank, value in enumerate(in_order(algebra, values)[:: -1 if falling else 1])
+        ]
 
     def all(self, things: Thing) -> Expr:
-        return self.short_circuit((self._true_if_present(i), i.defined) for i in items(things))
+        return self.short_circuit((self._true_if_present(i), i.defined) for i in self._flat(things))
 
     def _true_if_present(self, item: Item) -> Expr:
         holds = self._truth(item.value)
@@ -83,37 +127,37 @@ class Functions:
 
     def any(self, things: Thing) -> Expr:
         negation = self._algebra.negation
-        found = items(things)
+        found = self._flat(things)
         negated = [Item(negation(self._truth(i.value)), i.present, i.defined) for i in found]
         return negation(self.all(negated))
 
-    def _extreme(self, arguments: Sequence[Thing], *, largest: bool) -> Expr:
+    def _extreme(self, arguments: Sequence[Thing], *, largest: bool) -> Number:
         algebra = self._algebra
         found = self._spread(arguments)
         self._require(algebra.disjunction(item.present for item in found))
         if not found:
             return 0
-        ends = [end for item in found for end in bounds(number(item.value))]
-        neutral = min(ends) if largest else max(ends)
-        values = [algebra.select(item.present, neutral, number(item.value)) for item in found]
-        return algebra.maximum(*values) if largest else algebra.minimum(*values)
+        values, denominator = self._comparable(found, absent_last=not largest)
+        extreme = algebra.maximum(*values) if largest else algebra.minimum(*values)
+        return fractions.reduced(algebra, extreme, denominator)
 
-    def min(self, *arguments: Thing) -> Expr:
+    def min(self, *arguments: Thing) -> Number:
         return self._extreme(arguments, largest=False)
 
-    def max(self, *arguments: Thing) -> Expr:
+    def max(self, *arguments: Thing) -> Number:
         return self._extreme(arguments, largest=True)
 
-    def abs(self, thing: Thing) -> Expr:
-        return self._algebra.absolute(number(thing))
+    def abs(self, thing: Thing) -> Number:
+        algebra, ratio = self._algebra, fractions.as_ratio(number(thing))
+        return fractions.reduced(algebra, algebra.absolute(ratio.numerator), ratio.denominator)
 
     def len(self, things: Thing) -> Expr:
         return self._algebra.linear(0, [(1, item.present) for item in self.consume(things)])
 
     def range(self, *arguments: Thing) -> list[Item]:
         algebra = self._algebra
-        start = number(arguments[0]) if len(arguments) > 1 else 0
-        stop = number(arguments[1] if len(arguments) > 1 else arguments[0])
+        start = integer(arguments[0]) if len(arguments) > 1 else 0
+        stop = integer(arguments[1] if len(arguments) > 1 else arguments[0])
         step = constant(arguments[2], "the step of range") if len(arguments) > 2 else 1
         if step == 0:
             raise TaskError("the step of range cannot be 0.")
@@ -157,7 +201,7 @@ class Functions:
         parts: list[tuple[int, Expr]] = []
         weight: Expr = 1
         for item in reversed(found):
-            digit = algebra.select(item.present, 0, number(item.value))
+            digit = algebra.select(item.present, 0, integer(item.value))
             parts.append((1, algebra.product(weight, digit)))
             weight = algebra.product(weight, algebra.select(item.present, 1, 10))
             self.spend(0)

@@ -2,102 +2,109 @@
 
 import ast
 import itertools
-import unicodedata
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from longway.errors import LongwayError, TaskError, suggest
-from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.terms import Expr, Var
-from longway.knowledge.rules import operands
+from longway.knowledge.compiler.terms import Expr
+from longway.knowledge.rules import fractions, operands, operators
 from longway.knowledge.rules.builtins import Functions
-from longway.knowledge.rules.operands import Item, Named, Thing, constant, number
-from longway.knowledge.rules.syntax import Rule, is_additive
-from longway.knowledge.variables import Domain, Variable
-
-_OPERATIONS: dict[type[ast.operator], str] = {
-    ast.Mult: "product",
-    ast.FloorDiv: "quotient",
-    ast.Mod: "remainder",
-    ast.BitAnd: "bit_and",
-    ast.BitOr: "bit_or",
-    ast.BitXor: "bit_xor",
-}
-#: left < right is written as sign * (left - right) + gap <= 0.
-_ORDERINGS: dict[type[ast.cmpop], tuple[int, int]] = {
-    ast.Lt: (1, 1),
-    ast.LtE: (1, 0),
-    ast.Gt: (-1, 1),
-    ast.GtE: (-1, 0),
-}
+from longway.knowledge.rules.definitions import Calls, Definition, Result
+from longway.knowledge.rules.operands import Item, Keyed, Thing, constant, integer, number
+from longway.knowledge.rules.scope import Scope
+from longway.knowledge.rules.syntax import Rule, is_additive, is_literal
+from longway.knowledge.variables import Variable
 
 
 class _PlacedError(Exception):
     """Carries an error past the enclosing expressions, once the innermost has placed it."""
 
 
-def _is_literal(node: ast.expr) -> bool:
-    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+class _UndefinedError(Exception):
+    """An expression has no value, whatever the variables are. What encloses it is not evaluated."""
+
+
+class Equated(NamedTuple):
+    """A value that a rule compares an open label with, in one case of the arrays' lengths."""
+
+    label: str
+    value: Thing
+    lengths: tuple[tuple[str, int], ...]
+
+
+@dataclass
+class Unrolling:
+    """One rule, and what has been found in it over all cases of the arrays' lengths."""
+
+    rule: Rule
+    tree: ast.expr
+    mentioned: set[str] = field(default_factory=set)
+    defined: bool = False
+    bad_index: tuple[Rule, ast.expr, str] | None = None
+
+    def require_sense(self) -> None:
+        """A rule that is never defined, since a constant index is out of range, is a slip."""
+        if self.bad_index and not self.defined:
+            rule, node, cause = self.bad_index
+            raise rule.error_at(TaskError, node, cause)
 
 
 class Interpreter:
-    """Unrolls rules into terms in which a variable's level is the index of its slot.
+    """Unrolls rules into terms.
 
     Division by zero and indices out of range are not values. They add *requirements*, which
     short-circuiting makes conditional, and a rule holds when its requirements and its value do.
     """
 
-    def __init__(self, variables: Iterable[Variable]) -> None:
-        self.algebra = Algebra()
+    def __init__(self, scope: Scope, definitions: Mapping[str, Definition]) -> None:
+        self.algebra, self._scope, self._definitions = scope.algebra, scope, definitions
         self._functions = Functions(self.algebra, self._require)
-        self._variables = {unicodedata.normalize("NFKC", v.name): v for v in variables}
-        self._codes: dict[str, int] = {}
-        self._named: dict[int, tuple[tuple[int, ...], frozenset[str]]] = {}
-        globals_ = {name: self._array(v, v.slots, v.shape) for name, v in self._variables.items()}
-        self.algebra.work = 0
-        self._names: ChainMap[str, Thing] = ChainMap({}, globals_)
+        self._calls = Calls(self.algebra, self._expand)
+        self._locals: ChainMap[str, Thing] = ChainMap()
         self._required: list[Expr] = []
-        self._bad_index: tuple[ast.expr, str] | None = None
+        self._mentioned: set[str] = set()
         self._tables: dict[ast.expr, Thing] = {}
         """Lists of constants, which a loop around them need not build again."""
         self._lookups: dict[tuple[int, Expr], tuple[list[Item], Thing]] = {}
         """By a list's `id` and an index: the list, which keeps that `id` taken, and the entry."""
-        self.mentioned: set[str] = set()
-        """The variables that the last rule names."""
+        self.equated: list[Equated] = []
 
-    def condition(self, rule: Rule) -> Expr:
-        """The condition under which `rule` holds."""
-        tree = rule.parse()
-        self._bad_index = None
-        self.mentioned = set()
+    def condition(self, unrolling: Unrolling, lengths: Mapping[str, int]) -> Expr:
+        """The condition under which a rule holds, where arrays have these `lengths`."""
+        self._unrolling, self._scope.lengths = unrolling, lengths
+
+        def evaluate() -> tuple[Expr, Expr]:
+            self._rule, self._locals = unrolling.rule, ChainMap()
+            self._mentioned = unrolling.mentioned
+            return self._as_condition(unrolling.tree)
+
         try:
-            holds, defined = self._as_condition(tree)
+            holds, defined = self._calls.run(evaluate)
         except _PlacedError as placed:
-            raise rule.error_at(*placed.args) from None
+            raise self._rule.error_at(*placed.args) from None
         except RecursionError:
-            raise rule.too_deep() from None
-        if defined == 0 and self._bad_index:
-            raise rule.error_at(TaskError, *self._bad_index)
+            raise self._rule.too_deep() from None
+        unrolling.defined |= defined != 0
         return self.algebra.conjunction([defined, holds])
 
-    def _array(self, variable: Variable, slots: range, shape: tuple[int, ...]) -> Thing:
-        if shape:
-            size = len(slots) // shape[0]
-            parts = (slots[i : i + size] for i in range(0, len(slots), size))
-            return [Item(self._array(variable, part, shape[1:])) for part in parts]
-        domain = variable.domain
-        if domain.kind == "name":
-            codes, names = self._coded(domain)
-            return Named(self.algebra.intern(Var, slots[0], codes), names)
-        values = range(2) if domain.kind == "bool" else domain.values
-        return self.algebra.intern(Var, slots[0], values)
+    def _expand(self, definition: Definition, arguments: Sequence[Thing]) -> Result:
+        """A definition sees its parameters and the task's names, and nothing of its caller's."""
+        caller = self._rule, self._locals, self._mentioned
+        self._rule, self._mentioned = definition.rule, set()
+        self._locals = ChainMap(dict(zip(definition.parameters or (), arguments, strict=True)))
+        result = Result(*self._isolated(definition.tree), frozenset(self._mentioned))
+        self._rule, self._locals, self._mentioned = caller
+        return result
 
-    def _coded(self, domain: Domain) -> tuple[tuple[int, ...], frozenset[str]]:
-        if id(domain) not in self._named:
-            names = [str(name) for name in domain.values]
-            codes = tuple(self._codes.setdefault(name, len(self._codes)) for name in names)
-            self._named[id(domain)] = codes, frozenset(names)
-        return self._named[id(domain)]
+    def _use(self, definition: Definition, arguments: Sequence[Thing]) -> Thing:
+        result = self._calls.result(definition, arguments, tuple(self._scope.lengths.items()))
+        self._mentioned |= result.mentioned
+        self._require(result.defined)
+        if result.defined == 0:
+            raise _UndefinedError
+        return result.value
 
     def _require(self, condition: Expr) -> None:
         if condition != 1:
@@ -106,7 +113,10 @@ class Interpreter:
     def _isolated(self, node: ast.expr) -> tuple[Thing, Expr]:
         """The value of `node`, and its requirements, which the caller may make conditional."""
         outer, self._required = self._required, []
-        thing = self._evaluate(node)
+        try:
+            thing = self._evaluate(node)
+        except _UndefinedError:
+            thing, self._required = 0, [0]
         required, self._required = self._required, outer
         return thing, self.algebra.conjunction(required) if required else 1
 
@@ -114,7 +124,7 @@ class Interpreter:
         """Whether `node` is true, and the condition under which it is defined."""
         thing, defined = self._isolated(node)
         try:
-            holds = self.algebra.truth(number(thing))
+            holds = operands.truth(self.algebra, thing)
         except LongwayError as error:
             raise _PlacedError(type(error), node, str(error)) from None
         return self.algebra.negation(holds) if negated else holds, defined
@@ -131,18 +141,26 @@ class Interpreter:
 
     def _constant(self, node: ast.Constant) -> Thing:
         if isinstance(node.value, str):
-            return operands.quoted(node.value, self._codes)
+            return self._scope.quoted(node.value)
+        if isinstance(node.value, float):
+            return fractions.reduced(self.algebra, *self._rule.decimal(node).as_integer_ratio())
         assert isinstance(node.value, int)
         self.algebra.check_size(node.value)
         return int(node.value)
 
     def _name(self, node: ast.Name) -> Thing:
+        if node.id in self._locals:
+            return self._locals[node.id]
         if variable := self._declared(node):
-            self.mentioned.add(variable.name)
-        if node.id in self._names:
-            return self._names[node.id]
-        hint = suggest(node.id, self._names)
-        if node.id in self._codes:
+            self._mentioned.add(variable.name)
+        if node.id in self._scope.things:
+            return self._scope.lookup(node.id)
+        if definition := self._definitions.get(node.id):
+            if definition.parameters is None:
+                return self._use(definition, ())
+            raise TaskError(f"call it, as in {node.id}({', '.join(definition.parameters)}).")
+        hint = suggest(node.id, [*self._scope.things, *self._definitions, *self._locals])
+        if node.id in self._scope.codes:
             hint = f"Quote a value's name: {node.id!r}."
         elif node.id in ("true", "false"):
             hint = f"Write {node.id.title()}."
@@ -152,38 +170,30 @@ class Interpreter:
         """The variable that `node` is, or is an element of."""
         while isinstance(node, ast.Subscript):
             node = node.value
-        if not isinstance(node, ast.Name) or any(node.id in m for m in self._names.maps[:-1]):
+        if not isinstance(node, ast.Name) or node.id in self._locals:
             return None
-        return self._variables.get(node.id)
+        return self._scope.variables.get(node.id)
 
     def _list(self, node: ast.List | ast.Tuple) -> Thing:
         if node in self._tables:
             return self._tables[node]
         found = [Item(self._evaluate(element)) for element in node.elts]
-        if all(element in self._tables or _is_literal(element) for element in node.elts):
+        if all(element in self._tables or is_literal(element) for element in node.elts):
             self._tables[node] = found
         return found
 
     _tuple = _list
 
     def _unaryop(self, node: ast.UnaryOp) -> Thing:
-        operand = number(self._evaluate(node.operand))
-        if isinstance(node.op, ast.Not):
-            return self.algebra.negation(self.algebra.truth(operand))
-        return self.algebra.subtract(0, operand) if isinstance(node.op, ast.USub) else operand
+        return operators.unary(self.algebra, node.op, self._evaluate(node.operand))
 
     def _binop(self, node: ast.BinOp) -> Thing:
         if is_additive(node):
             return self._additive(node)
-        left, right = number(self._evaluate(node.left)), number(self._evaluate(node.right))
-        if isinstance(node.op, ast.Pow):
-            if constant(right, "an exponent") < 0:
-                raise TaskError("an exponent cannot be negative.")
-            return self.algebra.power(left, constant(right, "an exponent"))
-        if isinstance(node.op, ast.FloorDiv | ast.Mod):
-            self._require(self.algebra.truth(right))
-        result: Expr = getattr(self.algebra, _OPERATIONS[type(node.op)])(left, right)
-        return result
+        left, right = self._evaluate(node.left), self._evaluate(node.right)
+        if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
+            self._require(operands.truth(self.algebra, right))
+        return operators.binary(self.algebra, node.op, left, right)
 
     def _additive(self, node: ast.expr) -> Thing:
         signed = []
@@ -191,9 +201,9 @@ class Interpreter:
             signed.append((1 if isinstance(node.op, ast.Add) else -1, node.right))
             node = node.left
         parts = [(sign, self._evaluate(part)) for sign, part in [(1, node), *reversed(signed)]]
-        if all(sign == 1 and isinstance(part, list) for sign, part in parts):
+        if all(sign == 1 and isinstance(operands.single(part), list) for sign, part in parts):
             return [item for _, part in parts for item in self._functions.consume(part)]
-        return self.algebra.linear(0, [(sign, number(part)) for sign, part in parts])
+        return fractions.linear(self.algebra, [(sign, number(part)) for sign, part in parts])
 
     def _boolop(self, node: ast.BoolOp) -> Thing:
         either = isinstance(node.op, ast.Or)
@@ -203,12 +213,16 @@ class Interpreter:
 
     def _ifexp(self, node: ast.IfExp) -> Thing:
         algebra = self.algebra
-        test = algebra.truth(number(self._evaluate(node.test)))
+        test = operands.truth(algebra, self._evaluate(node.test))
         if isinstance(test, int):
             return self._evaluate(node.body if test else node.orelse)
         (no, no_defined), (yes, yes_defined) = map(self._isolated, (node.orelse, node.body))
         self._require(algebra.implication(test, yes_defined))
         self._require(algebra.disjunction([test, no_defined]))
+        if yes_defined == 0 and no_defined == 0:
+            raise _UndefinedError
+        if yes_defined == 0 or no_defined == 0:
+            return no if yes_defined == 0 else yes
         return operands.choose(algebra, test, [no, yes])
 
     def _compare(self, node: ast.Compare) -> Thing:
@@ -217,7 +231,10 @@ class Interpreter:
             sides = itertools.pairwise([node.left, *node.comparators])
             for operator, (before, after) in zip(node.ops, sides, strict=True):
                 right, defined = self._isolated(after)
-                if type(operator) not in _ORDERINGS:
+                if defined == 0:
+                    yield 0, 0
+                    return
+                if type(operator) not in operators.ORDERINGS:
                     self._check_literals(before, after)
                     self._check_literals(after, before)
                 holds, also = self._relation(operator, left, right)
@@ -227,45 +244,47 @@ class Interpreter:
         return self._functions.short_circuit(conditions())
 
     def _check_literals(self, side: ast.expr, other: ast.expr) -> None:
-        """Refuse to compare a variable with a number outside its domain, which is likely a typo."""
         variable = self._declared(side)
-        if variable is None or variable.domain.kind == "name":
+        if variable is None or variable.name in self._scope.declared.auto:
             return
-        compared = other.elts if isinstance(other, ast.List | ast.Tuple) else [other]
-        for node in compared:
-            negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-            literal = node.operand if isinstance(node, ast.UnaryOp) and negative else node
-            if isinstance(literal, ast.Constant) and isinstance(literal.value, int):
-                value = -literal.value if negative else literal.value
-                if variable.domain.position(value) is None:
-                    text = f"{value}" if abs(value) < 10**30 else "this number"
-                    cause = f"{text} is outside the domain of {variable.name} ({variable.domain})."
-                    raise _PlacedError(TaskError, node, cause)
+        if slip := operators.outside_domain(variable, other, self._rule):
+            raise _PlacedError(TaskError, *slip)
 
     def _relation(self, operator: ast.cmpop, left: Thing, right: Thing) -> tuple[Expr, Expr]:
         algebra = self.algebra
-        if type(operator) in _ORDERINGS:
-            sign, gap = _ORDERINGS[type(operator)]
-            difference = algebra.linear(gap, [(sign, number(left)), (-sign, number(right))])
-            return algebra.is_nonpositive(difference), 1
+        if type(operator) in operators.ORDERINGS:
+            return operators.ordered(algebra, operator, left, right), 1
+        negated = isinstance(operator, ast.NotEq | ast.NotIn)
         defined: Expr = 1
         if isinstance(operator, ast.In | ast.NotIn):
             self._functions.spend(len(operands.items(right)))
             matches = [
-                Item(operands.equal(algebra, left, item.value), item.present, item.defined)
-                for item in operands.items(right)
+                Item(i.present != 0 and self._equal(left, i.value, negated), i.present, i.defined)
+                for i in operands.items(right)
             ]
             outer, self._required = self._required, []
             holds = self._functions.any(matches)
             defined = algebra.conjunction(self._required)
             self._required = outer
         else:
-            holds = operands.equal(algebra, left, right)
-        negated = isinstance(operator, ast.NotEq | ast.NotIn)
+            holds = self._equal(left, right, negated)
         return algebra.negation(holds) if negated else holds, defined
 
+    def _equal(self, left: Thing, right: Thing, negated: bool) -> Expr:
+        scope = self._scope
+
+        def note(label: Variable, value: Thing) -> None:
+            if not negated:
+                self.equated.append(Equated(label.name, value, tuple(scope.lengths.items())))
+
+        try:
+            return operands.equal(self.algebra, left, right, scope.open, note)
+        except operands.UnequalLengthsError:
+            if not scope.declared.varying:
+                raise
+            return 0
+
     def _subscript(self, node: ast.Subscript) -> Thing:
-        algebra = self.algebra
         found = operands.items(self._evaluate(node.value))
         if isinstance(node.slice, ast.Slice):
             parts = (node.slice.lower, node.slice.upper, node.slice.step)
@@ -278,26 +297,34 @@ class Interpreter:
             return operands.fixed_items(self._functions.consume(found))[slice(*ends)]
         if isinstance(node.slice, ast.Tuple):
             raise TaskError("write one index per bracket, as in cell[1][2].")
-        if not self._declared(node) and node.value not in self._tables:
-            operands.fixed_items(self._functions.consume(found))
-        index = number(self._evaluate(node.slice))
-        size = len(found)
-        for sign, gap in ((1, 1 - size), (-1, -size)):
-            self._require(algebra.is_nonpositive(algebra.linear(gap, [(sign, index)])))
-        if not found:
-            return 0
-        if isinstance(index, int) and not -size <= index < size:
-            self._bad_index = node.slice, f"this index is out of range for {size} items."
-        if not isinstance(index, int) and index.low >= 0:
-            position: Expr = index
-        else:  # a negative index counts from the end
-            position = algebra.remainder(index, size)
+        if not (self._declared(node) or node.value in self._tables or isinstance(found, Keyed)):
+            found = operands.fixed_items(self._functions.consume(found))
+        position = self._position(found, self._evaluate(node.slice), node.slice)
         if isinstance(position, int):
             return found[position].value
         if (key := (id(found), position)) not in self._lookups:
-            entry = operands.choose(algebra, position, [item.value for item in found])
+            entry = operands.choose(self.algebra, position, [item.value for item in found])
             self._lookups[key] = found, entry
         return self._lookups[key][1]
+
+    def _position(self, found: list[Item], thing: Thing, node: ast.expr) -> Expr:
+        algebra, size = self.algebra, len(found)
+        named = self._scope.keyed_position(found, thing) if isinstance(found, Keyed) else None
+        if named is not None:
+            return named
+        index = integer(thing)
+        ends = ((1, 1 - size), (-1, -size))
+        within = [algebra.is_nonpositive(algebra.linear(gap, [(s, index)])) for s, gap in ends]
+        if isinstance(index, int) and 0 in within:
+            cause = f"this index is out of range for {size} items."
+            self._unrolling.bad_index = self._rule, node, cause
+        if not found or 0 in within:
+            raise _UndefinedError
+        for condition in within:
+            self._require(condition)
+        if not isinstance(index, int) and index.low >= 0:
+            return index
+        return algebra.remainder(index, size)  # a negative index counts from the end
 
     def _slice(self, node: ast.Slice) -> Thing:
         raise TaskError("write one index or slice per bracket, as in cell[1][:2].")
@@ -308,18 +335,22 @@ class Interpreter:
             conditions = (self._as_condition(a, negated=bool(i)) for i, a in enumerate(node.args))
             return self.algebra.negation(self._functions.short_circuit(conditions))
         arguments = [self._evaluate(argument) for argument in node.args]
+        definition = self._definitions.get(node.func.id)
+        if definition is not None and definition.parameters is not None:
+            return self._use(definition, arguments)
+        arguments += [self._evaluate(keyword.value) for keyword in node.keywords]
         thing: Thing = getattr(self._functions, node.func.id)(*arguments)
         return thing
 
     def _listcomp(self, node: ast.ListComp) -> Thing:
         found = self._functions.consume(self._generatorexp(node))
-        return [Item(item.value, item.present) for item in found if item.present != 0]
+        return [Item(item.value, item.present) for item in found]
 
     def _generatorexp(self, node: ast.GeneratorExp | ast.ListComp) -> Thing:
         source = self._evaluate(node.generators[0].iter)
-        self._names = self._names.new_child()
+        self._locals = self._locals.new_child()
         found = list(self._loop(node.elt, node.generators, source, 1))
-        self._names = self._names.parents
+        self._locals = self._locals.parents
         return found
 
     def _loop(
@@ -329,7 +360,8 @@ class Interpreter:
         algebra = self.algebra
         clause = clauses[0]
         for item in operands.items(source):
-            self._bind(clause.target, item.value)
+            if item.present != 0:
+                self._bind(clause.target, item.value)
             defined = [algebra.implication(reached, item.defined)] if item.defined != 1 else []
             present = reached if item.present == 1 else algebra.conjunction([reached, item.present])
             for test in clause.ifs:
@@ -342,6 +374,8 @@ class Interpreter:
                 value, value_defined = self._isolated(clauses[1].iter if clauses[1:] else element)
                 if value_defined != 1:
                     defined.append(algebra.implication(present, value_defined))
+                if value_defined == 0:
+                    present = 0
             condition = algebra.conjunction(defined) if defined else 1
             if present != 0 and not clauses[1:]:
                 yield Item(value, present, condition)
@@ -354,7 +388,7 @@ class Interpreter:
     def _bind(self, target: ast.expr, thing: Thing) -> None:
         self._functions.spend(1)
         if isinstance(target, ast.Name):
-            self._names[target.id] = thing
+            self._locals[target.id] = thing
             return
         parts = operands.fixed_items(thing)
         if not isinstance(target, ast.Tuple | ast.List) or len(parts) != len(target.elts):

@@ -2,7 +2,10 @@
 
 import ast
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 
 from longway.errors import LimitError, LongwayError, TaskError, suggest
 from longway.knowledge import limits
@@ -13,7 +16,6 @@ _NODES = (
     *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.GeneratorExp, ast.ListComp),
 )
 _REFUSED: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Div: ("'/'", "Use // for integer division."),
     ast.LShift: ("'<<'", "Multiply by a power of 2."),
     ast.RShift: ("'>>'", "Divide by a power of 2 with //."),
     ast.MatMult: ("'@'", "Use sum over a generator."),
@@ -24,14 +26,28 @@ _REFUSED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Set: ("a set", "Use a list or a tuple."),
     ast.Dict: ("a dict", "Index a list."),
     ast.Starred: ("'*' before an argument", "Pass the list itself."),
-    ast.NamedExpr: ("':='", "Write the expression out."),
-    ast.Lambda: ("a lambda", "Write the expression out."),
+    ast.NamedExpr: ("':='", "Name it under [define]."),
+    ast.Lambda: ("a lambda", "Name it under [define]."),
 }
+
+#: What other libraries call a function, and how it is written here.
+_ELSEWHERE = {
+    "or": "Write a or b.",
+    "and": "Write a and b.",
+    "not": "Write not a.",
+    "ite": "Write a if condition else b.",
+    "if": "Write a if condition else b.",
+    "equivalent": "Write iff(a, b).",
+    "int": "Write x // 1 to round down.",
+    "floor": "Write x // 1.",
+    "round": "Write (x + 0.5) // 1.",
+}
+Arities = Mapping[str, tuple[int, int | None]]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A rule's text, and its place in the task."""
+    """The text of a rule or a definition, and its place in the task."""
 
     text: str
     place: str
@@ -52,8 +68,8 @@ class Rule:
         before = lines[min(node.lineno, len(lines)) - 1].encode()[: node.col_offset]
         return self.error(kind, node.lineno, len(before.decode(errors="ignore")) + 1, cause)
 
-    def parse(self) -> ast.expr:
-        """The rule's syntax tree. Nothing in it is ever executed."""
+    def parse(self, arities: Arities = ARITY) -> ast.expr:
+        """The rule's syntax tree, which may call `arities`. Nothing in it is ever executed."""
         if len(self.text) > limits.RULE_CHARACTERS:
             cause = f"longer than the limit of {limits.RULE_CHARACTERS:,} characters."
             raise LimitError(f"{self.place}: {cause}")
@@ -67,8 +83,21 @@ class Rule:
             raise self.too_deep() from None
         except ValueError as error:
             raise TaskError(f"{self.place}: {error}.") from None
-        self._check(tree)
+        self._check(tree, arities)
         return tree
+
+    def decimal(self, node: ast.Constant) -> Decimal:
+        """A decimal constant as it is written. Python has rounded it to a float."""
+        written = self._encoded_lines[node.lineno - 1][node.col_offset : node.end_col_offset]
+        digits, _, exponent = written.decode().lower().replace("_", "").partition("e")
+        most = limits.DECIMAL_EXPONENT
+        if len(digits) > most or len(exponent) > most or abs(int(exponent or 0)) > most:
+            raise LimitError(f"a decimal is past the limit of {most:,} digits.")
+        return Decimal(written.decode())
+
+    @cached_property
+    def _encoded_lines(self) -> list[bytes]:
+        return self.text.encode().splitlines()
 
     def too_deep(self) -> LongwayError:
         cause = f"nested past the limit of {limits.NESTING} levels. For long sums, use sum."
@@ -91,42 +120,48 @@ class Rule:
                 raise
         return ast.increment_lineno(body, -1)
 
-    def _check(self, tree: ast.expr) -> None:
+    def _check(self, tree: ast.expr, arities: Arities) -> None:
         stack: list[tuple[ast.AST, int]] = [(tree, 0)]
         while stack:
             node, depth = stack.pop()
             if depth > limits.NESTING:
                 raise self.too_deep()
-            if isinstance(node, ast.expr) and (cause := _objection(node)):
+            if isinstance(node, ast.expr) and (cause := _objection(node, arities)):
                 raise self.error_at(TaskError, node, cause)
             for child in ast.iter_child_nodes(node):
                 flat = is_additive(node) and is_additive(child) and child is node.left  # type: ignore[attr-defined]
                 stack.append((child, depth + (not flat)))
 
 
+def is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
 def is_additive(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
 
 
-def _objection(node: ast.expr) -> str | None:
+def _objection(node: ast.expr, arities: Arities) -> str | None:
     """Why `node` is outside the rule language, if it is."""
     for part in (node, getattr(node, "op", node), *getattr(node, "ops", ())):
         if type(part) in _REFUSED:
             return "{} is not part of the rule language. {}".format(*_REFUSED[type(part)])
     if not isinstance(node, _NODES) or any(g.is_async for g in getattr(node, "generators", ())):
         return "this construct is not part of the rule language."
-    if isinstance(node, ast.Constant) and not isinstance(node.value, int | str):
-        return f"{node.value!r} is not an integer, a boolean or a quoted value name."
+    if isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str):
+        return f"{node.value!r} is not a number, a boolean or a quoted value name."
     if isinstance(node, ast.Call):
         if not isinstance(node.func, ast.Name):
             return f"only these functions can be called: {', '.join(ARITY)}."
         name = node.func.id
-        if name not in ARITY:
-            return f"unknown function {name!r}. {suggest(name, ARITY)}"
-        if node.keywords:
-            return f"{name} takes no keyword arguments."
-        least, most = ARITY[name]
-        if not least <= len(node.args) <= (most or len(node.args)):
+        if name not in arities:
+            hint = _ELSEWHERE.get(name.lower()) or suggest(name, arities)
+            return f"unknown function {name!r}. {hint}"
+        keywords = [keyword.arg for keyword in node.keywords]
+        if keywords and (name, keywords) != ("sorted", ["reverse"]):
+            return f"{name} takes no keyword arguments{' but reverse' if name == 'sorted' else ''}."
+        least, most = arities[name]
+        if not least <= len(node.args) <= (len(node.args) if most is None else most):
             span = f"{least} to {most}" if most else "1 or more"
             wanted = least if least == most else span
             return f"{name} takes {wanted} argument(s), not {len(node.args)}."

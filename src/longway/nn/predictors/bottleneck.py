@@ -13,6 +13,7 @@ from longway.nn.predictors.predictor import Predictor
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution, logit_width
+from longway.nn.reasoning.priors import Priors
 from longway.nn.reasoning.reasoner import Reasoner
 
 Head = nn.Module | Callable[[int, int], nn.Module]
@@ -39,8 +40,9 @@ class ConceptBottleneck(Predictor):
     ) -> None:
         super().__init__(knowledge)
         self.label_noise = label_noise
+        self.priors = Priors(knowledge)
         slots = knowledge.slots
-        widths = [logit_width(slots[slot].domain) for slot in knowledge.concept_slots]
+        widths = [logit_width(slots[slot].domain) for slot in knowledge.shown_slots]
         inputs = sum(widths) + sum(len(slots[slot].domain) for slot in knowledge.given_slots)
         outputs = max(1, sum(len(slots[slot].domain) for slot in knowledge.label_slots))
         if head is None and len(widths) == 2 and min(widths) > 1 and not knowledge.given:
@@ -50,13 +52,15 @@ class ConceptBottleneck(Predictor):
     def log_marginals(self, logits: Tensors) -> dict[str, Tensor]:
         concepts = ConceptDistribution(self.knowledge, dict(logits))
         batch, labels = concepts.batch_shape, self.knowledge.labels
-        features = [concepts.flat().to(logits[next(iter(self.knowledge.concepts))].dtype)]
+        shown = {name: concepts[name] for name in self.knowledge.shown}
+        seen = ConceptDistribution(self.knowledge, shown).ended(logits, flat=True)
+        features = [seen.flat().to(next(iter(shown.values())).dtype)]
         for name, variable in self.knowledge.given.items():
             found = codec.positions(variable, logits[name], batch, features[0])
             features.append(codec.indicator(variable, found, features[0]).exp())
         sizes = [len(v.slots) * len(v.domain) for v in labels.values()]
         outputs = self.head(torch.cat(features, 1)).split(sizes, 1) if sizes else ()
-        result = concepts.log_marginals()
+        result = self.completed(concepts).log_marginals()
         for (name, v), output in zip(labels.items(), outputs, strict=True):
             result[name] = output.reshape((*batch, *v.shape, len(v.domain))).log_softmax(-1)
         return result
@@ -93,6 +97,7 @@ class SemanticLoss(ConceptBottleneck):
         head = _default_mlp if head is None else head
         super().__init__(knowledge, head=head, label_noise=label_noise)
         self.reasoner = Reasoner(knowledge, inference=inference, samples=samples)
+        del self.priors  # the reasoner has them
         self.weight = weight
 
     @property

@@ -8,6 +8,7 @@ from longway.knowledge.inference import Inference
 from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.reasoner import Reasoner
 
 
@@ -35,7 +36,9 @@ class ConstrainedOutput(ByRules):
         """-log p(labels | x, the rules hold)."""
         result = self.reasoner(logits)
         if not labels:
-            return logits[next(iter(self.knowledge.concepts))].new_zeros(result.batch_shape)
+            return (
+                ConceptDistribution.of(self.knowledge, logits).flat().new_zeros(result.batch_shape)
+            )
         log_prob: Tensor = result.log_prob(labels, mask=mask)
         return -log_prob
 

@@ -31,9 +31,9 @@ def concept_loss(
 
     `concepts` holds values, as label tensors do. A concept may be left out, or masked by row.
     """
-    codec.check_names(concepts, knowledge.concepts, "concept")
     predicted = ConceptDistribution.of(knowledge, logits)
-    like = predicted[next(iter(knowledge.concepts))]
+    codec.check_names(concepts, predicted.variables, "concept")
+    like = predicted[next(iter(predicted.variables))]
     total = like.reshape(-1)[:0].sum()  # a zero that backward() accepts
     count = torch.zeros_like(total, dtype=torch.long)
     for name, values in concepts.items():
@@ -64,10 +64,10 @@ def entropy_loss(knowledge: Knowledge, logits: Tensors, *, target: Tensors | Non
     This is the mean of KL(mean p(C_i) ‖ uniform) / log n_i. Where values are not equally common,
     `target` gives a concept's positive frequencies, with the shape `(*array_shape, n_values)`.
     """
-    codec.check_names(target or {}, knowledge.concepts, "concept")
+    codec.check_names(target or {}, knowledge.shown, "concept")
     predicted = ConceptDistribution.of(knowledge, logits)
     terms = []
-    for name, variable in knowledge.concepts.items():
+    for name, variable in knowledge.shown.items():
         size = len(variable.domain)
         mean = batch_mean(predicted.log_marginal(name).reshape(-1, len(variable.slots), size))
         wanted = target[name].reshape(-1, size).log() if target and name in target else None

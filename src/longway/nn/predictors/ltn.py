@@ -16,6 +16,7 @@ from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.layout import Layout
+from longway.nn.reasoning.priors import Priors
 from longway.nn.reasoning.reasoner import Reasoner
 
 
@@ -46,12 +47,15 @@ class LogicTensorNetwork(DeepProbLog):
 
     def _prepare(self, inference: Inference, samples: int) -> None:
         self._inference, self._samples = inference, samples
+        self.priors = Priors(self.knowledge)
 
     @cached_property
     def reasoner(self) -> Reasoner:  # type: ignore[override]
         exact = self._inference == "exact"
         inference = needed(self.knowledge).inference if exact else self._inference
-        return Reasoner(self.knowledge, inference=inference, samples=self._samples)
+        reasoner = Reasoner(self.knowledge, inference=inference, samples=self._samples)
+        reasoner.priors = self.priors
+        return reasoner
 
     def truth(
         self, logits: Tensors, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -60,7 +64,8 @@ class LogicTensorNetwork(DeepProbLog):
         knowledge, labels, mask = self.knowledge, labels or {}, mask or {}
         observed = {**codec.givens(knowledge, logits), **labels}
         codec.check_names([*labels, *mask], knowledge.labels, "label")
-        result = ConceptDistribution(knowledge, dict(logits))  # of a mixture, only the marginals
+        marginals = ConceptDistribution(knowledge, dict(logits))  # all that it sees of a mixture
+        result = self.completed(marginals) if knowledge.priors else marginals
         evidence = codec.evidence(knowledge, observed, mask, result.batch_shape, result.flat())
         truths: Tensor = self.logic(self._layout.potentials(result.flat(), evidence), self.p)
         for name, variable in self.knowledge.labels.items():

@@ -10,6 +10,7 @@ from longway.nn.predictors.losses import Reduction, concept_loss, reduced
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.priors import Priors, priors_in
 
 
 class Predictor(nn.Module):
@@ -44,7 +45,14 @@ class Predictor(nn.Module):
 
     def concept_loss(self, logits: Tensors, concepts: Tensors, mask: Tensors) -> Tensor:
         """The loss on annotated concepts: their cross-entropy, or 0 with none."""
+        if not self.knowledge.priors.keys().isdisjoint(concepts):
+            logits = self.completed(logits)
         return concept_loss(self.knowledge, logits, concepts, mask=mask)
+
+    def completed(self, logits: Tensors) -> ConceptDistribution:
+        """The distribution of all concepts, with the priors that this predictor has learnt."""
+        priors = priors_in(self) or Priors(self.knowledge)
+        return priors.completed(logits, codec.givens(self.knowledge, logits))
 
     @property
     def approximation(self) -> str | None:

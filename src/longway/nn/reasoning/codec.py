@@ -9,7 +9,7 @@ from torch import Tensor
 
 from longway.errors import DataError, suggest
 from longway.knowledge import Knowledge
-from longway.knowledge.variables import Variable
+from longway.knowledge.variables import Domain, Variable
 
 Tensors = Mapping[str, Tensor]
 Batch = dict[str, Tensor]
@@ -31,7 +31,15 @@ def observed(knowledge: Knowledge, batch: Tensors, names: Collection[str]) -> tu
 
 def on_device(batch: Mapping[str, object], device: str | torch.device) -> Batch:
     """The tensors of `batch`, on `device`."""
-    return {key: value.to(device) for key, value in batch.items() if isinstance(value, Tensor)}
+    tensors = {key: value for key, value in batch.items() if isinstance(value, Tensor)}
+    return {
+        key: value.to(device, _widest(device) if value.dtype == torch.float64 else value.dtype)
+        for key, value in tensors.items()
+    }
+
+
+def _widest(device: str | torch.device) -> torch.dtype:
+    return torch.float32 if torch.device(device).type == "mps" else torch.float64
 
 
 def check_names(names: Collection[str], allowed: Collection[str], role: str) -> None:
@@ -97,7 +105,9 @@ def positions(
             f"{(*batch, *variable.shape)}."
         )
     domain = variable.domain
-    if domain.kind == "int" and not isinstance(domain.values, range):
+    if domain.kind == "fraction":
+        found, valid = _nearest(domain, values)
+    elif domain.kind == "int" and not isinstance(domain.values, range):
         table, order = torch.tensor(domain.values, device=like.device).sort()
         nearest = torch.searchsorted(table, values.long().contiguous()).clamp(max=len(table) - 1)
         found, valid = order[nearest], table[nearest] == values
@@ -114,16 +124,50 @@ def positions(
         found = found.masked_fill(~valid, len(domain))
     elif not valid.all():
         index = tuple((~valid).nonzero()[0].tolist())
+        hint = (
+            " Pass fractions in float64, as knowledge.encode gives them."
+            if domain.kind == "fraction"
+            else ""
+        )
         raise DataError(
             f"{variable.name} = {values[index].item()} in row {', '.join(map(str, index)) or 0} "
-            f"is outside its domain ({domain})."
+            f"is outside its domain ({domain}).{hint}"
         )
     return found.reshape(math.prod(batch), len(variable.slots))
+
+
+def _floats(domain: Domain, device: torch.device) -> Tensor:
+    return torch.from_numpy(domain.floats).to(device, _widest(device))
+
+
+def _nearest(domain: Domain, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The position of the fraction that each value stands for, and whether exactly one fits."""
+    table, order = _floats(domain, values.device).sort()
+    is_coarse = values.is_floating_point() and values.dtype != torch.float64
+    rounding = torch.finfo(values.dtype).eps if is_coarse else 1e-13
+    values = values.to(table.dtype).contiguous()
+    same = torch.searchsorted(table, values).clamp(max=len(table) - 1)
+    error = (values.abs() * rounding).masked_fill((table[same] == values) & (not is_coarse), 0)
+    first = torch.searchsorted(table, values - error)
+    count = torch.searchsorted(table, values + error, right=True) - first
+    return order[first.clamp(max=len(table) - 1)], count == 1
+
+
+def absent(
+    knowledge: Knowledge, variable: Variable, values: Tensors, batch: tuple[int, ...], like: Tensor
+) -> Tensor:
+    """Which elements of an array lie past the length in `values`: `(rows, elements)`."""
+    length = knowledge.declared.length_of(variable)
+    found = positions(length, values[length.name], batch, like) + int(length.domain.values[0])
+    indices = [variable.index_of(slot) for slot in variable.slots]
+    return torch.tensor(indices, device=found.device) >= found
 
 
 def values_at(variable: Variable, found: Tensor, batch: tuple[int, ...]) -> Tensor:
     """The inverse of `positions`."""
     domain, found = variable.domain, found.reshape((*batch, *variable.shape))
+    if domain.kind == "fraction":
+        return _floats(domain, found.device)[found]
     if domain.kind != "int":
         return found
     if isinstance(domain.values, range):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -20,7 +20,8 @@ from longway.nn.reasoning.codec import Tensors
 class ConceptDistribution(Mapping[str, Tensor]):
     """p(c|x) for a batch: independent concepts, or a mixture Σ_k w_k Π_i p_k(c_i|x) of such.
 
-    It also maps each concept to the logits of its marginal, so it goes wherever logits do.
+    It also maps each concept to the logits of its marginal, so it goes wherever logits do. It
+    needs the concepts that inputs show. Those with a prior are added by a `Reasoner`.
 
     Args:
         logits: by concept, `(*batch, *array_shape, n_values)`. A boolean takes one logit:
@@ -42,6 +43,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
         self.knowledge = knowledge
         self.batch_shape = shapes[0]
         self.components = [dict(component) for component in components]
+        self.variables = _covered(knowledge, components[0])
         self.log_weights: Tensor | None = None
         """`(k, rows)` for a mixture, where `rows` is the size of the batch. Otherwise None."""
         if len(components) > 1:
@@ -66,19 +68,49 @@ class ConceptDistribution(Mapping[str, Tensor]):
     @classmethod
     def from_log_marginals(cls, knowledge: Knowledge, marginals: Tensors) -> ConceptDistribution:
         """The independent concepts that have these `log_marginals`."""
-        concepts = knowledge.concepts.items()
-        return cls(knowledge, {name: _logits(v.domain, marginals[name]) for name, v in concepts})
+        concepts = _covered(knowledge, marginals).items()
+        return cls(knowledge, {name: logits_of(v.domain, marginals[name]) for name, v in concepts})
 
     def with_given(self, given: Tensors) -> ConceptDistribution:
         """The same distribution, which also holds the values of `[given]` variables."""
+        return self.revised(lambda component: {**component, **given})
+
+    def revised(
+        self, change: Callable[[dict[str, Tensor]], dict[str, Tensor]]
+    ) -> ConceptDistribution:
+        """With the logits of each component changed, and the same weights."""
         other = copy.copy(self)
-        other.components = [{**component, **given} for component in self.components]
+        other.components = list(map(change, self.components))
+        other.variables = _covered(self.knowledge, other.components[0])
         return other
 
+    def ended(self, given: Tensors, *, flat: bool = False) -> ConceptDistribution:
+        """A cell past the end of its array gets its first value for certain, or `flat` logits.
+
+        The rules ignore such a cell, and so its own logits mean nothing.
+        """
+        varying = [variable for variable in self.variables.values() if variable.length]
+
+        def change(component: dict[str, Tensor]) -> dict[str, Tensor]:
+            found = dict(component)
+            for variable in varying:
+                logits = component[variable.name]
+                absent = codec.absent(self.knowledge, variable, given, self.batch_shape, logits)
+                own = certain_of(variable.domain, absent.long() - 1, logits).reshape(logits.shape)
+                if flat:
+                    shape = *self.batch_shape, *variable.shape
+                    own = logits.masked_fill(
+                        absent.reshape(shape + (1,) * (logits.dim() - len(shape))), 0
+                    )
+                found[variable.name] = own
+            return found
+
+        return self.revised(change) if varying else self
+
     def __getitem__(self, name: str) -> Tensor:
-        if self.log_weights is None or name not in self.knowledge.concepts:
+        if self.log_weights is None or name not in self.variables:
             return self.components[0][name]
-        return _logits(self.knowledge.concepts[name].domain, self.log_marginal(name))
+        return logits_of(self.knowledge.concepts[name].domain, self.log_marginal(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.components[0])
@@ -98,7 +130,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
 
     def log_marginals(self) -> dict[str, Tensor]:
         """The `log_marginal` of every concept."""
-        return {name: self.log_marginal(name) for name in self.knowledge.concepts}
+        return {name: self.log_marginal(name) for name in self.variables}
 
     def marginals(self) -> dict[str, Tensor]:
         """As `log_marginals`, in probabilities."""
@@ -110,7 +142,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
 
     def log_prob_by_component(self, concepts: Tensors, mask: Tensors | None = None) -> Tensor:
         """As `log_prob`: `(k * rows,)`."""
-        codec.check_names([*concepts, *(mask or {})], self.knowledge.concepts, "concept")
+        codec.check_names([*concepts, *(mask or {})], self.variables, "concept")
         total = self.flat()[:, :0].sum(1)
         for name, values in concepts.items():
             variable = self.knowledge.concepts[name]
@@ -130,7 +162,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
             raise DataError(f"batch shapes differ: {self.batch_shape} and {other.batch_shape}.")
         terms = [
             kl(self.log_marginal(name), other.log_marginal(name), len(self.batch_shape))
-            for name in self.knowledge.concepts
+            for name in self.variables
         ]
         return torch.stack(terms).sum(0)
 
@@ -150,7 +182,9 @@ class ConceptDistribution(Mapping[str, Tensor]):
     def flat(self) -> Tensor:
         """All logits side by side, in at least float32: `(k * rows, outputs)`."""
         rows = math.prod(self.batch_shape)
-        concepts = self.knowledge.concepts.items()
+        if not (concepts := self.variables.items()):
+            like = next(iter(self.components[0].values()), torch.empty(0))
+            return like.new_zeros(len(self.components) * rows, 0, dtype=torch.float64)
         blocks = [
             torch.cat([own[n].reshape(rows, math.prod(logit_shape(v))) for n, v in concepts], 1)
             for own in self.components
@@ -204,7 +238,7 @@ def logit_shape(variable: Variable) -> tuple[int, ...]:
 def uniform_logits(
     knowledge: Knowledge, rows: int, device: str | torch.device
 ) -> dict[str, Tensor]:
-    concepts = knowledge.concepts.items()
+    concepts = knowledge.shown.items()
     return {name: torch.zeros(rows, *logit_shape(v), device=device) for name, v in concepts}
 
 
@@ -216,14 +250,14 @@ def log_probabilities(domain: Domain, logits: Tensor) -> Tensor:
     return logits.log_softmax(dim=-1)
 
 
-def _logits(domain: Domain, log_probs: Tensor) -> Tensor:
+def logits_of(domain: Domain, log_probs: Tensor) -> Tensor:
     return log_probs[..., 1] - log_probs[..., 0] if domain.kind == "bool" else log_probs
 
 
 def certain_of(domain: Domain, found: Tensor, logits: Tensor) -> Tensor:
     """`logits`, with all the mass on the `(rows, elements)` positions that are not -1."""
     others = found[..., None] != torch.arange(len(domain), device=found.device)
-    certain = _logits(domain, logits.new_zeros(others.shape).masked_fill(others, -math.inf))
+    certain = logits_of(domain, logits.new_zeros(others.shape).masked_fill(others, -math.inf))
     unknown = (found < 0) if domain.kind == "bool" else (found < 0)[..., None]
     return torch.where(unknown, logits.reshape(certain.shape), certain)
 
@@ -231,6 +265,8 @@ def certain_of(domain: Domain, found: Tensor, logits: Tensor) -> Tensor:
 def split_logits(knowledge: Knowledge, flat: Tensor) -> dict[str, Tensor]:
     """The inverse of `ConceptDistribution.flat`."""
     shapes = {name: logit_shape(variable) for name, variable in knowledge.concepts.items()}
+    if flat.shape[1] < sum(map(math.prod, shapes.values())):
+        shapes = {name: shapes[name] for name in knowledge.shown}
     pieces = flat.split([math.prod(shape) for shape in shapes.values()], 1)
     return {
         n: piece.reshape(len(flat), *shapes[n]) for n, piece in zip(shapes, pieces, strict=True)
@@ -250,20 +286,26 @@ def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) ->
 def join_logits(domains: Sequence[Domain], log_probs: Sequence[Tensor]) -> Tensor:
     """From each concept's `(rows, n_values)` to logits side by side."""
     pairs = zip(domains, log_probs, strict=True)
-    return torch.cat([_logits(d, own).reshape(len(own), logit_width(d)) for d, own in pairs], 1)
+    return torch.cat([logits_of(d, own).reshape(len(own), logit_width(d)) for d, own in pairs], 1)
+
+
+def _covered(knowledge: Knowledge, logits: Tensors) -> dict[str, Variable]:
+    """The concepts that inputs show, and those with a prior if `logits` has them all."""
+    is_complete = all(name in logits for name in knowledge.priors)
+    return knowledge.concepts if is_complete else knowledge.shown
 
 
 def _batch_shape(knowledge: Knowledge, logits: Tensors) -> tuple[int, ...]:
     """The batch shape that all of `logits` share."""
     if not isinstance(logits, Mapping):
         raise DataError(
-            f"logits must be a dict with the keys {list(knowledge.concepts)}, "
+            f"logits must be a dict with the keys {list(knowledge.shown)}, "
             f"not a {type(logits).__name__}."
         )
     if isinstance(logits, ConceptDistribution) and logits.log_weights is not None:
         raise DataError("a mixture cannot be a component of another. Pass its components.")
     shapes = {}
-    for name, variable in knowledge.concepts.items():
+    for name, variable in _covered(knowledge, logits).items():
         if name not in logits:
             raise DataError(f"there are no logits for the concept {name!r}.")
         if not isinstance(logits[name], Tensor) or not logits[name].is_floating_point():
@@ -273,6 +315,10 @@ def _batch_shape(knowledge: Knowledge, logits: Tensors) -> tuple[int, ...]:
             wanted = ", ".join(["*batch", *map(str, tail)])
             raise DataError(f"the logits for {name!r} have the shape {shape}, not ({wanted}).")
         shapes[name] = shape[: len(shape) - len(tail)]
+    if not shapes:  # only the givens can tell
+        given = (v for name, v in knowledge.given.items() if name in logits)
+        sizes = (logits[v.name].shape[: logits[v.name].dim() - len(v.shape)] for v in given)
+        return tuple(next(sizes, ()))
     first, *others = shapes
     for name in others:
         if shapes[name] != shapes[first]:

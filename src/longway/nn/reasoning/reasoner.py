@@ -19,16 +19,20 @@ from longway.nn.reasoning.engines.choosing import engine_for, layered
 from longway.nn.reasoning.engines.compiled import Layered, TaskCircuit
 from longway.nn.reasoning.labels import LabelDistribution
 from longway.nn.reasoning.layout import Layout
+from longway.nn.reasoning.priors import Priors
 
 
 class Reasoner(nn.Module):
-    """From the logits of concepts to the distribution over labels. It has no parameters.
+    """From the logits of concepts to the distribution over labels.
 
     p(y|x) = Σ_c 1[(c, y) satisfies the rules] / Z(c) · Π_i p(c_i|x), where Z(c) is the number of
     labels that c admits. Vectors that admit none lose their mass, unless `renormalise` is set.
 
     Logits have the shape `(*batch, *array_shape, n_values)`. A boolean concept takes one logit:
     `(*batch, *array_shape)`. A `ConceptDistribution` may stand for them, a mixture too.
+
+    A concept with a prior takes no logits. Learnt priors are the only parameters: see `priors`. An
+    array whose length varies takes logits for its longest form, and that length as a given.
 
     Args:
         inference: `exact`; `factored`, the product over parts of the rules; or `sampled`, an
@@ -53,6 +57,7 @@ class Reasoner(nn.Module):
         self.labels = knowledge.labels
         self.layout = Layout.of(knowledge)
         self.starts = self.layout.starts
+        self.priors = Priors(knowledge)
         self._kernel, self._samples = kernel, samples
         self.engine = self._new_engine()
 
@@ -97,9 +102,8 @@ class Reasoner(nn.Module):
 
         `sampled` draws from `generator`, or else from torch's global one.
         """
-        return LabelDistribution(
-            self, logits, codec.givens(self.knowledge, logits, given), generator
-        )
+        given = codec.givens(self.knowledge, logits, given)
+        return LabelDistribution(self, self.priors.completed(logits, given), given, generator)
 
     def extra_repr(self) -> str:
         kind = "" if self.exact else ", approximate"

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 from longway import files
 from longway.errors import TaskError
 from longway.knowledge import Knowledge, limits
-from longway.knowledge.declarations import Source
 from longway.knowledge.formats.toml import read_tables
+from longway.knowledge.source import Source
 from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.optima.doubts import doubts_at_once
 from longway.shortcuts.optima.engines import optima_of
@@ -20,7 +21,7 @@ from longway.shortcuts.problem.clock import DEFAULT_SECONDS, HALTS, STOPS, Clock
 from longway.shortcuts.problem.posing import Options, as_list, opened, pose
 from longway.shortcuts.problem.support import Support, distinct
 
-_EXTENSIBLE = ("rules", "labels", "types")
+_EXTENSIBLE = ("rules", "labels", "types", "define", "tables")
 
 
 def plan_rules(
@@ -87,7 +88,7 @@ def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, A
     source = Source("the candidates")
     if not isinstance(candidates, Mapping):
         text = files.read_text(candidates, megabytes=limits.FILE_MEGABYTES)
-        source = Source(str(candidates), text)
+        source = Source(str(candidates), text, Path(candidates).parent)
         candidates = read_tables(text, source.name)
     tables = base.tables
     for table, entries in candidates.items():
@@ -99,7 +100,7 @@ def _with_candidates(base: Knowledge, candidates: files.StrPath | Mapping[str, A
             if not allowed:
                 raise TaskError(
                     f"{source.place(table, name)}: this differs from {base.source}. Candidates may "
-                    "only add rules, labels and types."
+                    "only add rules, labels and types, with their definitions and tables."
                 )
             known[name] = entry
     if len(tables.get("rules", ())) == len(base.rules):

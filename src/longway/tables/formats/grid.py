@@ -35,7 +35,7 @@ def from_records(
     blank = "" if delimiter else None
     rows, lines = [], []
     for line, cells in records[1:]:
-        if cells == titles and not only_text:
+        if cells == titles and not (only_text or wanted.keeps_repeats):
             continue
         if len(cells) == 1 < width and _is_comment(cells[0], may_be_text=starts_with_text):
             continue

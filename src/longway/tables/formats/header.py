@@ -25,6 +25,8 @@ class Wanted:
     """Such as `pixel_*`, for columns of features."""
     texts: Collection[str] = ()
     """Those of `names` whose cells are sentences."""
+    keeps_repeats: bool = False
+    """Whether a row that equals the first is data, as it may be if that is no header."""
 
     @cached_property
     def _folded(self) -> set[str]:

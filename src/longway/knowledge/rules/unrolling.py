@@ -1,0 +1,97 @@
+"""From a task's rules to a condition for each."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from longway.errors import LimitError, TaskError
+from longway.knowledge import deadline, limits
+from longway.knowledge.compiler import terms
+from longway.knowledge.compiler.algebra import Algebra
+from longway.knowledge.compiler.terms import Expr
+from longway.knowledge.constants import Constants
+from longway.knowledge.declarations import Declarations
+from longway.knowledge.rules.definitions import parse_definitions
+from longway.knowledge.rules.interpreter import Interpreter, Unrolling
+from longway.knowledge.rules.scope import LengthNeededError, Scope
+from longway.knowledge.rules.syntax import Rule
+from longway.knowledge.variables import Variable
+
+
+class Unrolled:
+    """A rule on arrays whose length varies is unrolled for each length in turn.
+
+    Attributes:
+        conditions: by rule, and after them what the declarations imply.
+        mentioned: by rule, the variables that it names, itself or through definitions.
+    """
+
+    def __init__(
+        self, tables: Mapping[str, Any], declared: Declarations, constants: Mapping[str, Constants]
+    ) -> None:
+        self.algebra, self.declared = Algebra(), declared
+        self.scope = Scope(self.algebra, declared, constants)
+        self.algebra.work = 0
+        definitions, arities = parse_definitions(tables["define"], declared.source)
+        self.interpreter = Interpreter(self.scope, definitions)
+        self.conditions: dict[str, Expr] = {}
+        self.mentioned: dict[str, set[str]] = {}
+        for name, text in tables["rules"].items():
+            place = declared.source.place("rules", name)
+            if not isinstance(text, str) or not text.strip():
+                raise TaskError(f'{place}: a rule is a quoted expression, such as "y == a + b".')
+            rule = Rule(text.strip(), place)
+            unrolling = Unrolling(rule, rule.parse(arities))
+            self.conditions[name] = condition = self._over_lengths(unrolling, {})
+            unrolling.require_sense()
+            self.mentioned[name] = unrolling.mentioned
+            if (definitions or "sorted" in text) and terms.depth(condition) > limits.TERM_DEPTH:
+                cause = f"written out, it is nested past the limit of {limits.TERM_DEPTH} levels."
+                raise LimitError(f"{place}: {cause}")
+            deadline.spend(len(text))
+        self.conditions |= self._implied()
+
+    def _over_lengths(self, unrolling: Unrolling, lengths: Mapping[str, int]) -> Expr:
+        try:
+            return self.interpreter.condition(unrolling, lengths)
+        except LengthNeededError as needed:
+            (length,) = needed.args
+        if len(lengths) == limits.VARYING_ARRAYS:
+            cause = f"past the limit of {limits.VARYING_ARRAYS} arrays whose length varies."
+            raise LimitError(f"{unrolling.rule.place}: {cause}")
+        unrolling.mentioned.add(length.name)
+        cases = []
+        for position, value in enumerate(length.domain.values):
+            applies = self.scope.has(length.start, position)
+            holds = self._over_lengths(unrolling, {**lengths, length.name: value})
+            cases.append(self.algebra.implication(applies, holds))
+        return self.algebra.conjunction(cases)
+
+    def _implied(self) -> dict[str, Expr]:
+        """Arrays in the same inputs end together, and a label has one form for each length."""
+        found = {}
+        for item in self.declared.inputs:
+            lengths = (self.declared.slots[slot].variable.length for slot in item.slots)
+            for one, other in itertools.pairwise(filter(None, dict.fromkeys(lengths))):
+                gap = self.algebra.subtract(self._term(one), self._term(other))
+                found[f"{one} == {other}"] = self.algebra.is_zero(gap)
+        for variable in self.declared.varying:
+            if variable.role == "label":
+                found[f"the end of {variable.name}"] = self.padding(variable)
+        return found
+
+    def _term(self, length: str) -> Expr:
+        term = self.scope.things[length]
+        assert isinstance(term, terms.Term)
+        return term
+
+    def padding(self, variable: Variable) -> Expr:
+        """That the cells past the end of an array hold the first value of their domain."""
+        algebra, length = self.algebra, self._term(self.declared.length_of(variable).name)
+        return algebra.conjunction(
+            algebra.implication(
+                algebra.is_nonpositive(algebra.subtract(length, variable.index_of(slot))),
+                self.scope.has(slot, 0),
+            )
+            for slot in variable.slots
+        )
