@@ -96,8 +96,8 @@ class Examples:
 
     @property
     def annotated(self) -> bool:
-        """Whether any row has a concept filled in."""
-        return bool((self.values[:, self.knowledge.concept_slots] != UNKNOWN).any())
+        """Whether any row has a concept filled in that an input shows."""
+        return bool((self.values[:, self.knowledge.shown_slots] != UNKNOWN).any())
 
     def place(self, row: int) -> str:
         """Where a row came from, for a message."""
@@ -238,12 +238,20 @@ class Examples:
             table = table_of(self.knowledge, [concepts], f"the annotation of row {row}")
             (found,) = read_values(self.knowledge, replace(table, lines=[row]))
             values[row] = np.where(found == UNKNOWN, values[row], found)
+            if len(
+                past := np.flatnonzero(
+                    self.knowledge.declared.absent(values[[row]])[0] & (found != UNKNOWN)
+                )
+            ):
+                name = self.knowledge.slots[past[0]].name
+                raise DataError(f"{self.place(row)}: {name} is past the end of its array.")
         return replace(self, values=values)
 
     def support(self) -> list[dict[str, Any]]:
         """The distinct training rows whose concepts are all known, to pass as a `support`."""
         rows = self.values[self.splits == 0]
-        rows = rows[(rows[:, self.knowledge.concept_slots] != UNKNOWN).all(axis=1)]
+        settled = (rows != UNKNOWN) | self.knowledge.declared.absent(rows)
+        rows = rows[settled[:, self.knowledge.shown_slots].all(axis=1)]
         return [named(self.knowledge, row) for row in np.unique(rows, axis=0).tolist()]
 
     @property

@@ -38,6 +38,31 @@ def record_of(knowledge: Knowledge, item: Mapping[str, Any]) -> dict[str, Any]:
     return record
 
 
+def lengths_of(knowledge: Knowledge, item: Mapping[str, Any], place: str) -> dict[str, int]:
+    """The length of each array of concepts that varies, as the item's inputs tell it."""
+    found = {}
+    for variable in knowledge.shown.values():
+        if variable.length is not None and variable.length not in item:
+            names = (knowledge.declared.shown_by[slot] for slot in variable.slots)
+            pairs = zip(variable.slots, names, strict=True)
+            there = {variable.index_of(slot) for slot, name in pairs if _is_there(item, name)}
+            base = _base_and_index(knowledge.declared.shown_by[variable.start])[0]
+            beyond = _is_there(item, f"{base}[{variable.shape[0]}]")
+            if beyond or there != set(range(len(there))):
+                raise DataError(
+                    f"{place}: {base!r} needs at most {variable.shape[0]} inputs, with no gap."
+                )
+            found[variable.length] = len(there)
+    return found
+
+
+def _is_there(item: Mapping[str, Any], name: str) -> bool:
+    try:
+        return has_input(item, name) and input_of(item, name) is not None
+    except DataError:
+        return False
+
+
 def has_input(item: Mapping[str, Any], name: str) -> bool:
     return name in item or _base_and_index(name)[0] in item
 

@@ -14,11 +14,12 @@ from longway import files
 from longway.data.examples import Examples
 from longway.data.inputs.decoding import arrays, sounds
 from longway.data.inputs.reader import Findings, InputReader
-from longway.data.inputs.sources import Cells, FeatureColumns, Fetched, Given, Mask
+from longway.data.inputs.sources import ABSENT, Cells, FeatureColumns, Given, Mask, fetched
 from longway.data.inputs.stores import Column
-from longway.data.items import Dataset, Items, has_input, input_of, record_of
+from longway.data.items import Dataset, Items, has_input, input_of, lengths_of, record_of
 from longway.errors import DataError
 from longway.knowledge import Knowledge
+from longway.knowledge.diagram import Rows
 from longway.knowledge.variables import Encoder
 from longway.nn.encoders.perception import require_inputs
 from longway.tables.formats.frames import plain
@@ -93,14 +94,18 @@ def read_table_examples(
     knowledge: Knowledge, table: Table, labelled: bool, reader: InputReader
 ) -> Examples:
     findings, training = Findings(), np.ones(len(table), bool)
+    absent: dict[str, Mask] = {}
     try:
         examples = _observations(knowledge, table, labelled)
         training = (examples.splits == 0) & labelled
+        absent = _absent_inputs(knowledge, examples.values)
     except DataError as error:  # read the files too, so that one message has all that is wrong
+        if knowledge.declared.varying:
+            raise
         findings.problems.append(str(error))
     inputs: dict[str, Column] = {}
     for encoder in knowledge.encoders:
-        inputs |= reader.read(encoder, _given(encoder, table, training), findings)
+        inputs |= reader.read(encoder, _given(encoder, table, training, absent), findings)
     refuse(findings.problems)
     if labelled:
         optional = [knowledge.slots[slot].name for slot in knowledge.concept_slots] + ["split"]
@@ -116,17 +121,34 @@ def choose_formats(knowledge: Knowledge, table: Table, reader: InputReader) -> N
     """From all the training rows of a table that will be read in parts."""
     for encoder in knowledge.encoders:
         if any(item.name not in reader.formats for item in encoder.inputs):
-            reader.choose(encoder, _given(encoder, table, read_splits(table) == 0))
+            lengths = [knowledge.declared.length_of(v).start for v in knowledge.declared.varying]
+            absent = _absent_inputs(knowledge, read_values(knowledge, table, slots=lengths))
+            reader.choose(encoder, _given(encoder, table, read_splits(table) == 0, absent))
 
 
-def _given(encoder: Encoder, table: Table, training: Mask) -> dict[str, Given]:
-    """A file or a text that several cells have is one item."""
+def _absent_inputs(knowledge: Knowledge, rows: Rows) -> dict[str, Mask]:
+    """For each input of an array whose length varies, the rows that end before it."""
+    absent = knowledge.declared.absent(rows)
+    firsts = {item.name: item.slots[0] for item in knowledge.declared.inputs}
+    return {name: absent[:, s] for name, s in firsts.items() if knowledge.slots[s].variable.length}
+
+
+def _features(table: Table, training: Mask, absent: Mask | None) -> Given:
     rows = np.arange(len(table))
+    if absent is None:
+        return Given(FeatureColumns(table, training), rows)
+    return Given(FeatureColumns(table, training & ~absent), np.where(absent, ABSENT, rows))
+
+
+def _given(
+    encoder: Encoder, table: Table, training: Mask, absent: Mapping[str, Mask]
+) -> dict[str, Given]:
+    """A file or a text that several cells have is one item."""
     given = {
-        i.name: Given(FeatureColumns(table, training), rows) for i in encoder.inputs if i.columns
+        i.name: _features(table, training, absent.get(i.name)) for i in encoder.inputs if i.columns
     }
     if names := [item.name for item in encoder.inputs if not item.columns]:
-        cells = Cells(table, names, training, text=encoder.inputs[0].kind == "text")
+        cells = Cells(table, names, training, text=encoder.inputs[0].kind == "text", absent=absent)
         given |= {name: Given(cells, cells.items[name]) for name in names}
     return given
 
@@ -136,6 +158,9 @@ def _from_dataset(
 ) -> Examples:
     source = f"the data set {type(dataset).__name__}"
     names = [item.name for item in knowledge.declared.inputs]
+    may_be_absent = {
+        i.name for i in knowledge.declared.inputs if knowledge.slots[i.slots[0]].variable.length
+    }
     tabular: set[str] = set()
     records, scalars = [], []
     for row in range(len(dataset)):
@@ -147,27 +172,29 @@ def _from_dataset(
             inputs = knowledge.declared.inputs
             tabular = {i.name for i in inputs if i.columns and not has_input(item, i.name)}
         try:
-            for name in (name for name in names if name not in tabular):
+            record = record_of(knowledge, item)
+            for name in (name for name in names if name not in tabular | may_be_absent):
                 input_of(item, name)
         except DataError as error:
             raise DataError(f"{place}: {error}") from None
-        records.append(record_of(knowledge, item))
+        records.append(lengths_of(knowledge, item, place) | record)
         if tabular:
             scalars.append({key: value for key, value in item.items() if np.isscalar(value)})
     examples = _observations(knowledge, table_of(knowledge, records, source), labelled)
 
-    training, rows = (examples.splits == 0) & labelled, np.arange(len(examples))
+    training, absent = (examples.splits == 0) & labelled, _absent_inputs(knowledge, examples.values)
+    nowhere = np.zeros(len(examples), bool)
     table, items = _table_of_scalars(knowledge, scalars, source), Items(dataset)
     findings = Findings()
     columns: dict[str, Column] = {}
     for encoder in knowledge.encoders:
-        sources = {
-            item.name: FeatureColumns(table, training)
-            if item.name in tabular
-            else Fetched(partial(items.fetch, item), training, source, item.name)
-            for item in encoder.inputs
-        }
-        given = {name: Given(own, rows) for name, own in sources.items()}
+        given = {}
+        for own in encoder.inputs:
+            if own.name in tabular:
+                given[own.name] = _features(table, training, absent.get(own.name))
+            else:
+                read, gaps = partial(items.fetch, own), absent.get(own.name, nowhere)
+                given[own.name] = fetched(read, training, source, own.name, gaps)
         columns |= reader.read(encoder, given, findings)
     refuse(findings.problems)
     formats, warnings = dict(reader.formats), tuple(findings.warnings)

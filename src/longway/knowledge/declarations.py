@@ -138,6 +138,8 @@ class Declarations:
             with self.placed("priors", name):
                 if name not in concepts:
                     raise TaskError(f"{name!r} is not a concept. {suggest(name, concepts)}")
+                if concepts[name].length:
+                    raise TaskError("an array that no input shows needs a fixed length.")
                 found[name] = parse_prior(spec, concepts[name])
         return {name: found[name] for name in concepts if name in found}
 

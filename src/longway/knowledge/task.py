@@ -271,9 +271,13 @@ class Knowledge:
         ends = {f"the end of {v.name}": self._unrolled.padding(v) for v in free}
         other.conditions, other.padded = self.conditions | ends, other
         if (models := self.forms.at_hand) is not None:
-            padding = self.algebra.conjunction(ends.values())
-            other.forms.adopt(models & compile_renamed(padding, {}, models))
+            other.forms.adopt(self.filled(models, {}))
         return other
+
+    def filled(self, models: Diagram, fillers: Mapping[int, int]) -> Diagram:
+        """Those of `models` whose cells past the end of an array hold `fillers`, or position 0."""
+        ends = (self._unrolled.padding(variable, fillers) for variable in self.declared.varying)
+        return models & compile_renamed(self.algebra.conjunction(ends), {}, models)
 
     @cached_property
     def vectors(self) -> Diagram:

@@ -64,7 +64,10 @@ class Domain:
 
     @cached_property
     def _positions(self) -> dict[object, int]:
-        return {value: position for position, value in enumerate(self.values)}
+        found: dict[object, int] = {value: position for position, value in enumerate(self.values)}
+        if self.kind == "fraction":  # as JSON holds them
+            found |= {spell(v): p for v, p in found.items() for spell in (str, show)}
+        return found
 
 
 BOOLEAN = Domain("bool", (False, True))

@@ -58,6 +58,7 @@ class Step:
         """All rows share one pass, so that batch normalisation sees old and new ones at once."""
         knowledge = self.model.knowledge
         names = [item.name for item in knowledge.declared.inputs]
+        names += [v.length for v in knowledge.shown.values() if v.length and v.length in self.batch]
         rows = self.batch
         if self._rows:
             rows = {

@@ -14,8 +14,10 @@ from longway.training.runs.record import Record
 from longway.training.runs.run import Run
 from longway.training.runs.writing import check_output
 from longway.training.scoring.evaluation import Confusion, Evaluation
+from longway.training.scoring.priors import PriorValues
 from longway.training.scoring.streams import Matrix, StreamRecord
 
+_PRIOR_ELEMENTS, _PRIOR_VALUES = 1000, 14
 _METRICS = {
     "label_accuracy": "Label accuracy",
     "label_f1": "Label F1",
@@ -91,6 +93,21 @@ def _shares(confusion: Confusion) -> Matrix:
     return [[count / max(1, sum(row)) for count in row] for row in confusion.counts]
 
 
+def _prior_table(prior: PriorValues) -> list[tuple[str, list[tuple[str, float]]]]:
+    """For each element, its values with their chances: of many, only the likeliest."""
+    rows = []
+    for name, chances in itertools.islice(prior.elements.items(), _PRIOR_ELEMENTS):
+        pairs = list(zip(prior.values, chances, strict=True))
+        if len(pairs) > _PRIOR_VALUES:
+            pairs = sorted(pairs, key=lambda pair: -pair[1])[:_PRIOR_VALUES]
+        rows.append((name, pairs))
+    return rows
+
+
+def _definitions(knowledge: Knowledge) -> list[tuple[str, str]]:
+    return [(f"{key} =", str(text)) for key, text in knowledge.tables.get("define", {}).items()]
+
+
 def _function(knowledge: Knowledge) -> list[tuple[str, str]]:
     name = knowledge.tables.get("function")
     return [] if name is None else [("a Python function", name)]
@@ -107,7 +124,8 @@ def render(knowledge: Knowledge, record: Record, evaluation: Evaluation) -> str:
     environment.filters["percent"] = lambda share: "-" if share is None else f"{share:.1%}"
     shelves = itertools.groupby(evaluation.gallery, lambda shelf: shelf.concept)
     return environment.get_template("page.html").render(
-        rules=[*knowledge.rules.items(), *_function(knowledge)],
+        rules=[*knowledge.rules.items(), *_definitions(knowledge), *_function(knowledge)],
+        priors={name: _prior_table(own) for name, own in evaluation.priors.items()},
         record=record,
         evaluation=evaluation,
         metrics={

@@ -14,12 +14,14 @@ from longway.shortcuts.plans.collecting import plan_collection
 from longway.shortcuts.plans.fixes import Fix
 from longway.shortcuts.plans.planning import Plan, plan
 from longway.shortcuts.problem.clock import Clock as Clock
+from longway.shortcuts.problem.clock import OutOfReachError as OutOfReachError
 from longway.shortcuts.problem.clock import OutOfTimeError as OutOfTimeError
 from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.posing import of_encoders as of_encoders
 from longway.shortcuts.problem.posing import pose as pose
 from longway.shortcuts.problem.problem import Problem as Problem
 from longway.shortcuts.problem.support import Support as Support
+from longway.shortcuts.problem.unshown import shown_rows as shown_rows
 from longway.shortcuts.readings.layouts import Tables as Tables
 from longway.shortcuts.readings.naming import better_names as better_names
 from longway.shortcuts.readings.naming import named_to_fit as named_to_fit

@@ -72,6 +72,11 @@ def compare(
             annotated = opened(knowledge, annotated)
             problem = pose(knowledge, annotated)
         rules, notes = list(problem.knowledge.rules), assumptions_of(problem)[:2]
+        if knowledge.priors:
+            rules = [
+                rule for rule in knowledge.rules if rule not in as_list(options.get("without"))
+            ]
+            notes += problem.priors
         if not options.get("annotated") and options.get("annotated_rows") is None:
             plan = make_plan(problem, Clock(max(0, clock.left / 4)), pricing(problem, {}))[0]
             annotated |= {"annotated": plan.annotate}

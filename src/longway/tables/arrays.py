@@ -1,6 +1,6 @@
 """Turning a column of lists, `d`, into the columns `d[0]`, `d[1]` and so on."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,11 @@ from longway.tables.formats.frames import plain
 from longway.tables.table import Cells, Table
 
 
-def spread(table: Table, names: Iterable[str]) -> Table:
-    """`table` with a column for each of `names` that is an element of a column of lists."""
+def spread(table: Table, names: Iterable[str], varying: Collection[str] = ()) -> Table:
+    """`table` with a column for each of `names` that is an element of a column of lists.
+
+    The lists in the `varying` columns may end early.
+    """
     elements: dict[str, list[str]] = {}  # `c[1][2]` is an element of `c`, and of `c[1]`
     for name in names:
         for end in (i for i, character in enumerate(name) if character == "["):
@@ -20,7 +23,7 @@ def spread(table: Table, names: Iterable[str]) -> Table:
     for title, cells in zip(table.header, table.columns, strict=True):
         if title in elements and any(map(_is_list, cells)):
             header += elements[title]
-            columns += _elements(table, title, cells, elements[title])
+            columns += _elements(table, title, cells, elements[title], title in varying)
         else:
             header.append(title)
             columns.append(cells)
@@ -31,11 +34,15 @@ def _is_list(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
 
 
-def _elements(table: Table, title: str, cells: Cells, names: list[str]) -> list[Cells]:
+def _elements(
+    table: Table, title: str, cells: Cells, names: list[str], varies: bool
+) -> list[Cells]:
     depth = names[0].count("[") - title.count("[")
     rows = []
     for row, cell in enumerate(cells):
         flat = [None] * len(names) if cell is None else _flat(cell, depth)
+        if varies:
+            flat += [None] * (len(names) - len(flat))
         if len(flat) != len(names):
             raise DataError(
                 f"{table.place(row, title)}: {len(names)} value(s) are needed, not {len(flat)}."

@@ -34,13 +34,19 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
     slots = [slot.name for slot in knowledge.slots]
     inputs = knowledge.declared.inputs
     expected = dict.fromkeys([*slots, *(item.name for item in inputs), *RESERVED])
+    varying = {variable.name for variable in knowledge.declared.varying}
+    varying |= {
+        i.name.partition("[")[0] for i in inputs if knowledge.slots[i.slots[0]].variable.length
+    }
     if isinstance(source, str | os.PathLike):
         patterns = {item.columns for item in inputs if item.columns}
         texts = [item.name for item in inputs if item.kind == "text"]
-        return spread(read_table(source, expected, patterns=patterns, texts=texts), expected)
+        return spread(
+            read_table(source, expected, patterns=patterns, texts=texts), expected, varying
+        )
     if not is_frame(source):
         return table_of(knowledge, records_of(source), name)
-    table = spread(read_frame(source, name, expected), expected)
+    table = spread(read_frame(source, name, expected), expected, varying)
     if not len(table):
         raise DataError(f"{name} has no rows.")
     return with_names(table, {slot.name: slot.domain for slot in knowledge.slots})
@@ -121,6 +127,8 @@ def _record(knowledge: Knowledge, row: Any, place: str) -> dict[str, Any]:
     for key, value in row.items():
         if slots := knowledge.declared.slots_named(str(key)):
             flat = _flat(value)
+            if getattr(knowledge.declared.variables.get(key), "length", None):
+                flat += [None] * (len(slots) - len(flat))
             if len(slots) != len(flat) and [*map(plain, flat)] != [None]:
                 raise DataError(f"{place}: {key} needs {len(slots)} value(s), not {len(flat)}.")
             record |= _named(knowledge, slots, flat, _is_tensor(value), place)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from longway.errors import DataError, listing
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
-from longway.knowledge.variables import show
+from longway.knowledge.variables import Variable, show
 from longway.tables import cells
+from longway.tables.lengths import settle_lengths
 from longway.tables.table import Table, folded, refuse, tidy
 
 _SPLITS = {
@@ -40,16 +41,32 @@ def read_values(
     rows = np.full((len(table), len(knowledge.slots)), UNKNOWN, np.int32, order="F")
     problems: list[str] = []
     filled = set(filled)
-    for index in range(len(knowledge.slots)) if slots is None else slots:
-        slot = knowledge.slots[index]
-        if index in filled or table.find(slot.name) is not None:
-            before = len(problems)
+    read = dict.fromkeys(range(len(knowledge.slots)) if slots is None else slots)
+    optional = {slot for variable in _of_varying_length(knowledge) for slot in variable.slots}
+    faulty = set()
+    for index in read:
+        slot, before = knowledge.slots[index], len(problems)
+        if (index in filled and index not in optional) or table.find(slot.name) is not None:
             rows[:, index] = cells.positions(table, slot.name, slot.domain, problems)
-            if index in filled and len(problems) == before:
-                blank = np.flatnonzero(rows[:, index] == UNKNOWN).tolist()
-                problems += [f"{table.place(i, slot.name)}: a value is needed." for i in blank]
+        if len(problems) > before:
+            faulty.add(index)
+    if optional:
+        refuse(problems)
+        refuse(settle_lengths(knowledge, table, rows, read, filled))
+    for index in (index for index in read if index in filled and index not in faulty):
+        name, blank = knowledge.slots[index].name, np.flatnonzero(rows[:, index] == UNKNOWN)
+        if len(blank) and table.find(name) is None:
+            hint = " Empty cells of its inputs would tell it too." if name.endswith(")") else ""
+            raise DataError(f"{table.name}: there is no column {name!r}.{hint}")
+        problems += [f"{table.place(row, name)}: a value is needed." for row in blank.tolist()]
     refuse(problems)
     return rows
+
+
+def _of_varying_length(knowledge: Knowledge) -> list[Variable]:
+    """Such arrays, and their lengths. A table may lack their columns."""
+    arrays = knowledge.declared.varying
+    return [*arrays, *map(knowledge.declared.length_of, arrays)]
 
 
 def read_observations(knowledge: Knowledge, table: Table) -> Rows:
@@ -58,7 +75,8 @@ def read_observations(knowledge: Knowledge, table: Table) -> Rows:
     if labels and all(table.find(name) is None for name in labels):
         table.column(labels[0])
     advice = "Correct its header. If the label is never recorded, give it an empty column."
-    refuse(misspelt(table, labels), advice=advice)
+    optional = {variable.name for variable in _of_varying_length(knowledge)}
+    refuse(misspelt(table, [name for name in labels if name not in optional]), advice=advice)
     return read_values(knowledge, table, filled=knowledge.given_slots)
 
 
@@ -76,7 +94,12 @@ def misspelt(table: Table, names: Iterable[str], used: Collection[str] = ()) -> 
 
 def named(knowledge: Knowledge, row: Iterable[int]) -> dict[str, Any]:
     """The known cells of a row of positions, by name."""
-    pairs = zip(knowledge.slots, row, strict=False)
+    positions = list(row)
+    if knowledge.declared.varying:
+        whole = np.full((1, len(knowledge.slots)), UNKNOWN)
+        whole[0, : len(positions)] = positions
+        positions = np.where(knowledge.declared.absent(whole), UNKNOWN, whole)[0].tolist()
+    pairs = zip(knowledge.slots, positions, strict=False)
     return {slot.name: slot.domain.values[p] for slot, p in pairs if p != UNKNOWN}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -147,6 +148,19 @@ class Table:
     def place(self, row: int, column: str | None = None) -> str:
         source = f"{self.name}, sheet {self.sheet!r}" if self.sheet else self.name
         return f"{source}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
+
+
+def matching(table: Table, pattern: str) -> list[str]:
+    """The columns that match `pattern` and are not the task's, in the order of their names."""
+    taken, pattern = {table.find(name) for name in table.reserved}, pattern.casefold()
+    names = [
+        name
+        for index, name in enumerate(table.header)
+        if name and index not in taken
+        if fnmatch.fnmatchcase(name.casefold(), pattern)
+        or fnmatch.fnmatchcase(name.casefold().replace(" ", "_"), pattern)
+    ]
+    return sorted(names, key=folded)
 
 
 def refuse(problems: Sequence[str], total: int | None = None, advice: str = "") -> None:

@@ -38,7 +38,7 @@ class Material:
 
     Attributes:
         tasks: by name, all rows of each task, under its own rules. A single task has the name "".
-        train: the training rows of them all, with their inputs and annotations alone.
+        train: the training rows of them all, with their inputs, lengths and annotations alone.
     """
 
     def __init__(self, run: Run, data: Data) -> None:
@@ -107,7 +107,9 @@ class Material:
             digests = replace(self.train, inputs={name: column}).input_digests()
             return [(name, digest) for digest in digests.tolist()]
         items = column.items.tolist()
-        return [(column.paths and column.paths[i]) or (id(column.store), i) for i in items]
+        return [
+            (i >= 0 and column.paths and column.paths[i]) or (id(column.store), i) for i in items
+        ]
 
     def identity(self, item: Item) -> int:
         return int(self.identities[item.input][item.row])
@@ -143,8 +145,9 @@ class Material:
 
     def blank_slots(self, item: Item) -> list[int]:
         """The concepts of an input that the table does not annotate."""
-        slots = self.inputs[item.input].slots
-        return [slot for slot in slots if self.train.values[item.row, slot] == UNKNOWN]
+        row = self.train.values[[item.row]]
+        blank = (row == UNKNOWN) & ~self.knowledge.declared.absent(row)
+        return [slot for slot in self.inputs[item.input].slots if blank[0, slot]]
 
 
 def _read_tasks(run: Run, data: Any) -> dict[str, Examples]:
@@ -170,4 +173,8 @@ def _read_tasks(run: Run, data: Any) -> dict[str, Examples]:
 def _bare(rows: Examples, knowledge: Knowledge) -> Examples:
     values = np.full((len(rows), len(knowledge.slots)), UNKNOWN, np.int32)
     values[:, knowledge.concept_slots] = rows.values[:, knowledge.concept_slots]
+    for length in filter(None, (variable.length for variable in knowledge.shown.values())):
+        values[:, knowledge.given[length].start] = rows.values[
+            :, rows.knowledge.given[length].start
+        ]
     return replace(rows, knowledge=knowledge, values=values)

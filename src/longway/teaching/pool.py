@@ -47,7 +47,9 @@ class Pool:
         self._identities = np.concatenate(
             [material.identities[feed[0]][self._rows] for feed in self._feeds]
         )
-        self.blank = cells(self.encoder, material.train.values[self._rows]) == UNKNOWN
+        known = material.train.values[self._rows]
+        self._absent = cells(self.encoder, material.knowledge.declared.absent(known))[:, 0]
+        self.blank = (cells(self.encoder, known) == UNKNOWN) & ~self._absent[:, None]
         self.open = self.blank[:, self.taught].any(axis=1)
         self.given_up: set[int] = set()
 
@@ -65,7 +67,7 @@ class Pool:
 
     def distinct(self, members: NDArray[np.bool_]) -> Indices:
         """The numbers of `members`, with each file once."""
-        numbers = np.flatnonzero(members)
+        numbers = np.flatnonzero(members & ~self._absent)
         return numbers[np.unique(self._identities[numbers], return_index=True)[1]]
 
     def inputs(self, numbers: Indices) -> Tensor:

@@ -93,7 +93,7 @@ def _position(table: Table, line: int, column: str, domain: Domain) -> int:
 
 def _reply(table: Table, line: int, material: Material) -> Reply | None:
     knowledge, source = material.knowledge, material.train.source
-    names = {knowledge.slots[slot].name: slot for slot in knowledge.concept_slots}
+    names = {knowledge.slots[slot].name: slot for slot in knowledge.shown_slots}
     concept = tidy(table.column("concept")[line]).removeprefix("'")
     near = [slot for name, slot in names.items() if folded(name) == folded(concept)]
     slot = names.get(concept, near[0] if len(near) == 1 else None)
@@ -113,6 +113,10 @@ def _reply(table: Table, line: int, material: Material) -> Reply | None:
         raise DataError(f"{table.place(line, 'row')}: {source} has no training row {written!r}.")
     shown_by = knowledge.declared.shown_by[slot]
     item = Item(material.row_numbered[number], shown_by)
+    if knowledge.declared.absent(material.train.values[[item.row]])[0, slot]:
+        raise DataError(
+            f"{table.place(line, 'concept')}: row {number} of {source} has no {concept}."
+        )
     asked = "" if table.find("file") is None else table.column("file")[line]
     same = _same_text if material.inputs[shown_by].kind == "text" else _same_path
     if tidy(asked) and not same(asked, material.file(item)):

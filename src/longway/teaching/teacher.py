@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from longway.data.loading import Data
 from longway.errors import LongwayError
 from longway.knowledge.variables import Value
@@ -115,7 +117,7 @@ class Teacher:
             elif earlier.doubted == "asked again":
                 earlier.doubted = "upheld"
             for name, column in material.train.rows([item.row]).inputs.items():
-                kept.inputs[f"{cell.digest}.{name}"] = column.store.take(column.items)[0]
+                kept.inputs[f"{cell.digest}.{name}"] = column.take(np.array([0]))[0]
         if replies:
             self.restore(kept.ledger.model_copy(update={"answers": list(by_cell.values())}))
 

@@ -99,9 +99,10 @@ def save_table(examples: Examples, path: files.StrPath) -> None:
     pictures: dict[Path, tuple[Store, int]] = {}
     for name, column in examples.inputs.items():
         prefix = f"images/{stores.setdefault(id(column.store), len(stores))}-"
-        columns[name] = [f"{prefix}{item}.png" for item in column.items.tolist()]
+        columns[name] = [None if i < 0 else f"{prefix}{i}.png" for i in column.items.tolist()]
         pictures |= {
-            folder / f"{prefix}{i}.png": (column.store, i) for i in np.unique(column.items)
+            folder / f"{prefix}{i}.png": (column.store, i)
+            for i in np.unique(column.items[column.items >= 0])
         }
     files.keep_apart([path, *pictures], [examples.source, *examples.files])
     (folder / "images").mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 import numpy as np
 from PIL import Image
 
-from longway.data.inputs.decoding import features, sounds
+from longway.data.inputs.decoding import sounds
 from longway.data.inputs.decoding.arrays import arranged, as_array, as_tensor, is_npy
 from longway.data.inputs.modalities.arrays import Arrays, bare_tensors
 from longway.data.inputs.modalities.audio import Spectrograms, Waveforms
@@ -25,6 +25,7 @@ from longway.data.pretrained import Kind as Reads
 from longway.errors import DataError, LongwayError, listing
 from longway.knowledge.variables import Encoder, Input, InputKind
 from longway.nn.encoders.modality import is_image
+from longway.tables.table import matching
 
 Kind = InputKind | Literal["tensor"]
 _KINDS: tuple[Kind, ...] = ("audio", "image", "array", "tensor")
@@ -173,7 +174,7 @@ def choose_features(
 
 def _matching(source: FeatureColumns, item: Input, pattern: str, among: list[str]) -> list[str]:
     allowed = set(among)
-    if names := [name for name in features.matching(source.table, pattern) if name in allowed]:
+    if names := [name for name in matching(source.table, pattern) if name in allowed]:
         return names
     raise DataError(
         f"{source.table.name}: no column matches {pattern!r}, the pattern of the input "

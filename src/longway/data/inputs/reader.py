@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from longway.data.inputs import choosing
@@ -15,9 +16,9 @@ from longway.data.inputs.modalities.arrays import Arrays, Tensors
 from longway.data.inputs.modalities.base import Access, InputFormat
 from longway.data.inputs.modalities.columns import Features
 from longway.data.inputs.modalities.embedded import Embedded
-from longway.data.inputs.sources import FeatureColumns, Fetched, Given, Indices, Source
+from longway.data.inputs.sources import ABSENT, FeatureColumns, Given, Indices, Source, fetched
 from longway.data.inputs.stores import Column, Decoding, InMemory, Spool, Store, Tabular
-from longway.errors import DataError, LongwayError
+from longway.errors import DataError, LongwayError, listing
 from longway.knowledge.variables import Encoder
 from longway.progress import Progress, silent
 
@@ -45,10 +46,13 @@ class InputReader:
         new = [item for item in encoder.inputs if item.name not in self.formats]
         tabular = [item for item in new if isinstance(given[item.name].source, FeatureColumns)]
         self.formats |= choosing.choose_features(tabular, given, self.wishes)
-        if others := {item.name: given[item.name] for item in new if item not in tabular}:
+        if names := [item.name for item in new if item not in tabular]:
+            if not (others := {name: given[name] for name in names if len(given[name].source)}):
+                raise DataError(f"no row has the input {listing(names, 4)}.")
             models = [choosing.split_backbone(entry)[1] for entry in self.wishes.backbones]
             access = Access(self.device, dict(zip(models, models, strict=True)))
             self.formats |= choosing.choose(encoder, others, self.wishes, access)
+            self.formats |= {n: self.formats[next(iter(others))] for n in names if n not in others}
 
     def read(
         self, encoder: Encoder, given: Mapping[str, Given], findings: Findings
@@ -67,13 +71,27 @@ class InputReader:
                 findings.warnings += encoded.warnings
             elif source not in stores:
                 decoding = Decoding(source, chosen, self._access(encoder, chosen))
-                kept = not source.live and chosen.worth_keeping(decoding.original(0))
+                kept = (
+                    len(source) and not source.live and chosen.worth_keeping(decoding.original(0))
+                )
                 stores[source] = (spool := Spool(decoding) if kept else None) or decoding
                 scans.append(self._scan(decoding, spool, findings))
             columns[name] = Column(stores[source], items, source.paths)
         for _ in itertools.zip_longest(*scans):  # in step, so that a data set gives each row once
             pass
-        return columns
+        if findings.problems or not any((own.items == ABSENT).any() for own in given.values()):
+            return columns
+        return self._with_blanks(columns)
+
+    def _with_blanks(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        """Zeros, of the type that the encoder's other inputs have."""
+        present = ((own.store, own.items[own.items != ABSENT][:1]) for own in columns.values())
+        dtypes = (store.take(first).dtype for store, first in present if len(first))
+        dtype = next(dtypes, torch.float32)
+        return {
+            name: replace(own, blank=torch.zeros(self.formats[name].shape, dtype=dtype))
+            for name, own in columns.items()
+        }
 
     def _grow(self, given: Mapping[str, Given]) -> None:
         """Inputs that share an encoder give a new category the same place."""
@@ -172,9 +190,8 @@ def _same(wanted: InputFormat, own: InputFormat, column: Column) -> bool:
 def _given(name: str, column: Column) -> Given:
     if (source := getattr(column.store, "source", None)) is not None:
         return Given(cast(Source, source), column.items)
-    rows = np.arange(len(column.items))
-    source = Fetched(partial(_originals, column), np.ones(len(rows), bool), "the examples", name)
-    return Given(source, rows)
+    training, absent = np.ones(len(column.items), bool), column.items == ABSENT
+    return fetched(partial(_originals, column), training, "the examples", name, absent)
 
 
 def _originals(column: Column, rows: Indices) -> list[Any]:

@@ -1,6 +1,7 @@
 """Inputs as the user gave them, before any is decoded."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 _CHUNK = 64
+ABSENT = -1
+"""In place of an item: the input lies past the end of its array."""
 
 
 class Source:
@@ -65,14 +68,28 @@ class Cells(Source):
         items: by column, the item of each row.
     """
 
-    def __init__(self, table: Table, names: Sequence[str], training: Mask, *, text: bool) -> None:
+    def __init__(
+        self,
+        table: Table,
+        names: Sequence[str],
+        training: Mask,
+        *,
+        text: bool,
+        absent: Mapping[str, Mask] | None = None,
+    ) -> None:
         self._table = table
-        columns = map(table.column if text else table.values, names)
-        self._values, which = distinct([cell for column in columns for cell in column])
-        which = which.astype(np.int64).reshape(len(names), -1)
+        read, nowhere = table.column if text else table.values, np.zeros(len(table), bool)
+        present = ~np.stack([(absent or {}).get(name, nowhere) for name in names])
+        columns = (
+            itertools.compress(read(n), own)
+            for n, own in zip(names, present, strict=True)
+            if own.any()
+        )
+        which = np.full(present.shape, ABSENT)
+        self._values, which[present] = distinct(list(itertools.chain(*columns)))
         self.items: Mapping[str, Indices] = dict(zip(names, which, strict=True))
         self.training = np.zeros(len(self._values), bool)
-        self.training[which[:, training]] = True
+        self.training[which[present & training]] = True
         if not text:
             locate = Locator(table.folder)
             self._values = [located(cell, locate) for cell in self._values]
@@ -102,13 +119,16 @@ class Fetched(Source):
     training: Mask
     origin: str
     name: str
+    rows: Indices | None = None
+    """The row of each item, if some rows have none."""
     live = True
 
     def fetch(self, items: Indices) -> list[Any]:
-        return self.read(items)
+        return self.read(items if self.rows is None else self.rows[items])
 
     def uses(self, items: Collection[int]) -> list[tuple[int, str]]:
-        return [(item, f"{self.origin}, row {item}: {self.name!r}") for item in sorted(items)]
+        rows = range(len(self)) if self.rows is None else self.rows
+        return [(item, f"{self.origin}, row {rows[item]}: {self.name!r}") for item in sorted(items)]
 
 
 class Row(NamedTuple):
@@ -140,6 +160,15 @@ class Given(NamedTuple):
 
     source: Source
     items: Indices
+
+
+def fetched(
+    read: Callable[[Indices], list[Any]], training: Mask, origin: str, name: str, absent: Mask
+) -> Given:
+    """An input that `read` gives for each row that is not `absent`."""
+    rows = np.flatnonzero(~absent)
+    items = np.where(absent, ABSENT, np.cumsum(~absent) - 1)
+    return Given(Fetched(read, training[rows], origin, name, rows), items)
 
 
 def sample(sources: Sequence[Source], most: int | None, read: Callable[[Any], T]) -> list[T]:

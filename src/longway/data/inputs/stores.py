@@ -7,7 +7,7 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from longway.data.inputs.modalities.base import Access, Decoded, Decoder, InputFormat
 from longway.data.inputs.modalities.columns import Encoded, Features
-from longway.data.inputs.sources import FeatureColumns, Indices, Row, Source
+from longway.data.inputs.sources import ABSENT, FeatureColumns, Indices, Row, Source
 from longway.errors import DataError
 
 
@@ -164,31 +164,42 @@ class Column:
     items: Indices
     paths: Sequence[str] = ()
     """The file of each item, if it came from one."""
+    blank: Tensor | None = None
+    """What a row has whose item is `ABSENT`: zeros."""
 
     def __getitem__(self, rows: Any) -> Column:
-        return Column(self.store, self.items[rows], self.paths)
+        return Column(self.store, self.items[rows], self.paths, self.blank)
 
     def take(self, rows: Indices) -> Tensor:
-        return self.store.take(self.items[rows])
+        items = self.items[rows]
+        if self.blank is None:
+            return self.store.take(items)
+        stack = self.blank.new_zeros(len(items), *self.blank.shape)
+        if (present := items != ABSENT).any():
+            stack[torch.from_numpy(present)] = self.store.take(items[present]).to(stack)
+        return stack
 
     def original(self, row: int) -> Any:
-        return self.store.original(int(self.items[row]))
+        item = int(self.items[row])
+        return None if item == ABSENT else self.store.original(item)
 
     @staticmethod
     def joined(columns: Sequence[Column]) -> Column:
         if all(column.store is columns[0].store for column in columns):
-            return Column(
-                columns[0].store, np.concatenate([c.items for c in columns]), columns[0].paths
-            )
+            return replace(columns[0], items=np.concatenate([c.items for c in columns]))
         paths = [c.paths[item] if c.paths else "" for c in columns for item in c.items.tolist()]
-        return Column(Chained(columns), np.arange(len(paths)), paths)
+        absent = np.concatenate([column.items for column in columns]) == ABSENT
+        blank = next((column.blank for column in columns if column.blank is not None), None)
+        return Column(
+            Chained(columns), np.where(absent, ABSENT, np.arange(len(paths))), paths, blank
+        )
 
 
 def take_all(columns: Mapping[str, Column], rows: Indices) -> dict[str, Tensor]:
     """`take` of each column. Those with one store in memory, such as 81 cells, are read at once."""
     sharing: dict[int, list[str]] = {}
     for name, column in columns.items():
-        if isinstance(column.store, InMemory):
+        if isinstance(column.store, InMemory) and column.blank is None:
             sharing.setdefault(id(column.store), []).append(name)
     taken: dict[str, Tensor] = {}
     for names in sharing.values():

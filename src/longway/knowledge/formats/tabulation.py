@@ -18,11 +18,12 @@ def tabulate(program: Program) -> dict[str, str]:
     vectors = itertools.product(*(range(len(slot.domain)) for slot in program.inputs))
     results = list(map(program, vectors))
     valid = [int(result is not None) for result in results]
-    index = _index(program.inputs)
-    rules = {} if all(valid) else {program.name: _lookup(valid, index)}
+    rules = {} if all(valid) else {program.name: lookup(valid, program.inputs)}
     for place, slot in enumerate(program.outputs):
         column = [0 if result is None else result[place] for result in results]
-        rules[f"{program.name}: {slot.name}"] = f"{_position(slot)} == {_lookup(column, index)}"
+        rules[f"{program.name}: {slot.name}"] = (
+            f"{_position(slot)} == {lookup(column, program.inputs)}"
+        )
     return rules
 
 
@@ -42,10 +43,15 @@ def _index(slots: Sequence[Slot]) -> str:
     addends = []
     stride = 1
     for slot in reversed(slots):
-        addends.append(f"{stride} * {_position(slot)}")
+        addend = f"{stride} * {_position(slot)}"
+        if length := slot.variable.length:
+            index = slot.name.partition("[")[2].partition("]")[0]
+            addend = f"({addend} if {length} > {index} else 0)"
+        addends.append(addend)
         stride *= len(slot.domain)
     return " + ".join(addends)
 
 
-def _lookup(table: Sequence[int], index: str) -> str:
-    return f"[{','.join(map(str, table))}][{index}]"
+def lookup(table: Sequence[int], slots: Sequence[Slot]) -> str:
+    """A rule-language expression for the entry of `table` at the values in `slots`."""
+    return f"[{','.join(map(str, table))}][{_index(slots)}]"

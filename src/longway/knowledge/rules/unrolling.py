@@ -85,13 +85,13 @@ class Unrolled:
         assert isinstance(term, terms.Term)
         return term
 
-    def padding(self, variable: Variable) -> Expr:
-        """That the cells past the end of an array hold the first value of their domain."""
+    def padding(self, variable: Variable, fillers: Mapping[int, int] | None = None) -> Expr:
+        """That the cells past the end of an array hold position 0, or else their `fillers`."""
         algebra, length = self.algebra, self._term(self.declared.length_of(variable).name)
         return algebra.conjunction(
             algebra.implication(
                 algebra.is_nonpositive(algebra.subtract(length, variable.index_of(slot))),
-                self.scope.has(slot, 0),
+                self.scope.has(slot, (fillers or {}).get(slot, 0)),
             )
             for slot in variable.slots
         )

@@ -23,8 +23,13 @@ Encoders = nn.Module | Factory | Mapping[str, nn.Module | Factory] | None
 
 
 def require_inputs(knowledge: Knowledge) -> None:
+    if not knowledge.shown:
+        raise TaskError(
+            f"{knowledge.source}: every concept has a prior, so there is no encoder to train. To "
+            "learn the priors alone, optimise the parameters of a longway.nn.Reasoner."
+        )
     if "inputs" not in knowledge.tables:
-        example = next(iter(knowledge.concepts))
+        example = next(iter(knowledge.shown))
         raise TaskError(
             f"{knowledge.source}: training needs an [inputs] table that says which input shows "
             f'which concepts, such as image = ["{example}"].'
@@ -135,7 +140,7 @@ class Perception(nn.Module):
     def gather(self, batch: codec.Tensors) -> list[Tensor]:
         """For each encoder, all its inputs along the batch axis. Bytes become 0..1."""
         stacks = []
-        for feeds in self.feeds:
+        for encoder, feeds in zip(self.encoders, self.feeds, strict=True):
             if missing := [key for feed in feeds for key in feed if key not in batch]:
                 raise DataError(f"the batch has no input {missing[0]!r}. It has {list(batch)}.")
             stack = torch.cat([torch.cat([batch[key] for key in feed], -1) for feed in feeds])
@@ -143,8 +148,30 @@ class Perception(nn.Module):
                 stack = stack.to(self.precision) / 255
             elif stack.dtype in (torch.float16, torch.bfloat16):
                 stack = stack.to(self.precision)
-            stacks.append(stack)
+            stacks.append(stack if feeds[0][1:] else self._without_blanks(encoder, stack, batch))
         return stacks
+
+    def _without_blanks(self, encoder: Encoder, stack: Tensor, batch: codec.Tensors) -> Tensor:
+        """An input past the end of its array is replaced by one that is there.
+
+        Nothing reads its logits, but batch normalisation and the guidance would count the blanks.
+        """
+        rows, flags = len(stack) // len(encoder.inputs), []
+        slots = [item.slots[0] for item in encoder.inputs]
+        variables = [self.knowledge.slots[slot].variable for slot in slots]
+        if not any(variable.length in batch for variable in variables):
+            return stack
+        for slot, variable in zip(slots, variables, strict=True):
+            if variable.length is None:
+                flags.append(stack.new_zeros(rows, dtype=torch.bool))
+            else:
+                flags.append(batch[variable.length].to(stack.device) <= variable.index_of(slot))
+        absent = torch.cat(flags)
+        present_first = absent.argsort(stable=True)
+        count = (~absent).sum().clamp(min=1)
+        spread = absent.cumsum(0) * count // absent.sum().clamp(min=1)
+        own = torch.arange(len(stack), device=stack.device)
+        return stack[present_first[spread % count].where(absent, own)]
 
     @property
     def precision(self) -> torch.dtype:

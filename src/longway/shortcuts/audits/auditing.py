@@ -99,7 +99,7 @@ def _investigate(problem: Problem, clock: Clock, found: _Findings, details: bool
     if details and found.shortcuts:
         with clock.share(0.1):
             found.shortcuts.extend(itertools.islice(shortcuts, _CANDIDATES))
-    if details:
+    if details and not problem.learnt:
         with clock.share(0.4):
             found.statuses = tuple(_statuses(space))
     found.fewest = found.fewest or space.count()
@@ -125,13 +125,15 @@ def audit_problem(
     unseen, unseen_count, free = _unseen(space) if space else ((), 0, Count.of(1))
     factor = free if count_unseen else Count.of(1)
     count = lower = upper = None
-    if found.fewest is not None and found.fewest == found.most:
+    if found.fewest is not None and found.fewest == found.most and not problem.learnt:
         count = Count.product([found.fewest, factor])
     else:
         known = max(1 + len(found.shortcuts), 2 if found.shortcut_free is False else 1)
         least = found.fewest or Count.of(max(known, space.at_least if space else 1))
         lower = Count.product([least, factor]).value
-        if space is not None:
+        if space is not None and problem.learnt:
+            upper = Count.product([space.all_maps(), factor]).value
+        elif space is not None:
             loosest = space.at_most() if problem.least_labelled is None else space.all_maps()
             upper = Count.product([found.most or loosest, factor]).value
     seen = space.unknowns.first if isinstance(space, Factored) else ()

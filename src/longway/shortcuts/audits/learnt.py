@@ -10,6 +10,7 @@ from longway.shortcuts.audits.map_check import MapCheck, check_map
 from longway.shortcuts.optima.engines import optima_of
 from longway.shortcuts.problem import naming
 from longway.shortcuts.problem.clock import STOPS, Clock
+from longway.shortcuts.problem.endings import padded, with_fillers
 from longway.shortcuts.problem.problem import Joint, Problem, Unit
 from longway.shortcuts.problem.support import Support
 from longway.shortcuts.search.unknowns import Unknowns
@@ -74,12 +75,14 @@ class MajorityMap:
         problem = replace(self._problem, pins=(), marked=())
         where = "the support"
         knowledge = problem.knowledge
-        rows = self._truth[(self._truth[:, knowledge.concept_slots] != UNKNOWN).all(axis=1)]
+        rows = padded(knowledge, self._truth)
+        rows = rows[(rows[:, knowledge.concept_slots] != UNKNOWN).all(axis=1)]
         if problem.assumed and (allowed := consistent(knowledge, rows)).any():
             where = "the combinations whose truth is known here"
-            problem = replace(problem, supports=[Support.of_rows(knowledge, rows[allowed])])
+            support = Support.of_rows(knowledge.padded, rows[allowed])
+            problem = with_fillers(replace(problem, supports=[support]), knowledge)
         shortcut = naming.shortcut_named(problem, self.moves)
-        if not knowledge.forms.readable:
+        if not knowledge.forms.readable or problem.learnt:
             return None, where
         clock = Clock(seconds)
         try:

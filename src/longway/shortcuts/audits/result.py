@@ -21,6 +21,7 @@ from longway.shortcuts.problem.clock import DEFAULT_SECONDS, STOPS, Clock
 from longway.shortcuts.problem.naming import Shortcut
 from longway.shortcuts.problem.posing import Options
 from longway.shortcuts.problem.problem import Extractor, Problem
+from longway.shortcuts.problem.unshown import summed
 from longway.tables.rows import spell
 from longway.text import Readable, section, wrapped
 
@@ -122,7 +123,8 @@ class Audit(Readable):
     def transfer(self, other: Task, *, time_limit: float | None = DEFAULT_SECONDS) -> Transfer:
         """Whether some shortcut gives a wrong label under other rules on the same concepts."""
         clock = Clock(time_limit)
-        rules = aligned(self._problem.knowledge, as_knowledge(other))
+        rules = as_knowledge(other)
+        rules = aligned(self._problem.knowledge, summed(rules).knowledge if rules.priors else rules)
         try:
             with clock.watching():
                 rules.require_models()

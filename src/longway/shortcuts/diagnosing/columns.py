@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
@@ -39,9 +41,15 @@ def _truth_columns(knowledge: Knowledge, name: str) -> list[str]:
 
 def read_predictions(knowledge: Knowledge, source: TableLike) -> Predicted:
     table, beside = _opened(knowledge, source)
-    rows = read_values(
-        knowledge, table, filled=knowledge.concept_slots, slots=knowledge.concept_slots
-    )
+    lengths = [knowledge.declared.length_of(v).start for v in knowledge.shown.values() if v.length]
+    slots = [*knowledge.concept_slots, *lengths]
+    rows = read_values(knowledge, table, filled=[*knowledge.shown_slots, *lengths], slots=slots)
+    for length in lengths:  # predictions have no inputs to tell these
+        name, values = knowledge.slots[length].name, knowledge.slots[length].domain.values
+        if table.find(name) is None:
+            column = [values[position] for position in rows[:, length].tolist()]
+            table = replace(table, header=[*table.header, name], columns=[*table.columns, column])
+    rows = _repeating_present(knowledge, rows)
     known = _truth(knowledge, beside)
     labels = [slot for slot in knowledge.label_slots if slot not in known]
     observed = [*knowledge.given_slots, *labels]
@@ -63,6 +71,18 @@ def read_predictions(knowledge: Knowledge, source: TableLike) -> Predicted:
         if any(table.find(column) is not None for column in confidence_columns(knowledge, name))
     ]
     return Predicted(table, rows, truth, warnings[:1])
+
+
+def _repeating_present(knowledge: Knowledge, rows: Rows) -> Rows:
+    """`rows`, in which a cell past the end repeats some prediction of its encoder."""
+    absent, rows = knowledge.declared.absent(rows), rows.copy()
+    for encoder in knowledge.encoders:
+        present = [rows[~absent[:, item.slots[0]]][:, item.slots] for item in encoder.inputs]
+        if len(joints := np.concatenate(present)):
+            for item in encoder.inputs:
+                own = np.flatnonzero(absent[:, item.slots[0]])
+                rows[np.ix_(own, np.array(item.slots))] = joints[own % len(joints)]
+    return rows
 
 
 def _opened(knowledge: Knowledge, source: TableLike) -> tuple[Table, Table]:

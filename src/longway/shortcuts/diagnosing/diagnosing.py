@@ -44,6 +44,10 @@ def diagnose(
     found = read_predictions(task, predictions)
     rows = found.rows
     fits = consistent(task, rows)
+    for name, prior in task.priors.items():  # readings take a blank one to have its likeliest value
+        cells = rows[:, task.concepts[name].slots]
+        likeliest = prior.probabilities.argmax(axis=-1).ravel()
+        rows[:, task.concepts[name].slots] = np.where(cells == UNKNOWN, likeliest, cells)
     usual = _usual(task.encoders, rows, fits)
     problem = pose(task, {"support": Support.of_rows(task, rows[usual])} if usual.any() else {})
     audit = audit_problem(problem, Clock(time_limit)) if usual.any() else None
@@ -91,7 +95,7 @@ def _evidence(encoder: Encoder, found: Predicted) -> Evidence:
 
 def _distrust(knowledge: Knowledge, audit: Audit | None, rows: Rows) -> dict[str, str]:
     if audit is None:
-        return dict.fromkeys(knowledge.concepts, "it does not explain the labels")
+        return dict.fromkeys(knowledge.shown, "it does not explain the labels")
     causes: dict[str, str] = {}
     for encoder in knowledge.encoders:
         for slots in zip(*(item.slots for item in encoder.inputs), strict=True):

@@ -113,7 +113,7 @@ def _labelled(support: Support, base: Knowledge) -> Support:
     task = support.knowledge
     if support.rows is None or not support.labelled:
         outdated = support.observed is not None and task.labels.keys() - base.labels
-        return Support(task) if outdated else support
+        return Support(task, fillers=support.fillers) if outdated else support
     new = {slot for slot in task.label_slots if task.slots[slot].variable.name not in base.labels}
     models = task.diagram.with_unknown(support.gaps - new)
     return Support(task, distinct(models.completions(support.rows, new)[1]), labelled=True)

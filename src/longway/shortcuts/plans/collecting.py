@@ -52,9 +52,10 @@ def _plan_collection(problem: Problem, clock: Clock) -> Fix:
     task = support.knowledge
     best = stopped = None
     observed = len(task.concept_slots) + len(task.given_slots)
-    candidates = Support(task).listed(range(len(task.slots)), _CANDIDATE_ROWS)
+    assumed = Support(task, fillers=support.fillers)
+    candidates = assumed.listed(range(len(task.slots)), _CANDIDATE_ROWS)
     try:
-        everything = optima_of(replace(problem, supports=[Support(task)]), clock)
+        everything = optima_of(replace(problem, supports=[assumed]), clock)
         if not _unfixable(problem, everything):
             best = _greedy_rows(problem, everything)
             if best is None or len(best) > 1:  # one row or none is minimal already

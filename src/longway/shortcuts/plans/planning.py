@@ -148,7 +148,7 @@ def plan(
     result, units = make_plan(problem, clock, price, budget)
     if (data := options.get("data")) is None or not units or not problem.knowledge.forms.compiles:
         return result
-    rows = suggest_rows(problem, units[:_MOST_LINES], open_table(task, data), readings)
+    rows = suggest_rows(problem, task, units[:_MOST_LINES], open_table(task, data), readings)
     return replace(result, rows=tuple(rows))
 
 

@@ -7,9 +7,11 @@ from pathlib import PurePath
 import numpy as np
 from numpy.typing import NDArray
 
+from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.shortcuts.problem.problem import Problem, Unit
 from longway.shortcuts.problem.support import Support
+from longway.shortcuts.problem.unshown import shown_rows
 from longway.tables.rows import read_observations, read_splits
 from longway.tables.table import Table, as_text, tidy
 
@@ -33,7 +35,11 @@ class Suggestion:
 
 
 def suggest_rows(
-    problem: Problem, units: Sequence[Unit], table: Table, readings: Readings | None
+    problem: Problem,
+    task: Knowledge,
+    units: Sequence[Unit],
+    table: Table,
+    readings: Readings | None,
 ) -> list[tuple[Suggestion, ...]]:
     """For each unit, the training inputs whose labels make them most likely to show it.
 
@@ -41,7 +47,8 @@ def suggest_rows(
     shortcut's, so they never put an input ahead of one that the labels make more likely.
     """
     knowledge, support = problem.knowledge, problem.supports[0]
-    rows = read_observations(knowledge, table)
+    rows = read_observations(task if task.priors else knowledge, table)
+    rows = shown_rows(task, rows) if task.priors else rows
     models = knowledge.diagram
     vectors = models if support.rows is None else Support(knowledge, support.rows).diagram
     training = np.flatnonzero(read_splits(table) == 0)
@@ -51,6 +58,7 @@ def suggest_rows(
     observed = ({s: p for s, p in enumerate(c) if p != UNKNOWN} for c in contexts[:most].tolist())
     fitting = [vectors.matching(positions) for positions in observed]
     read = readings(table) if readings and units else None
+    absent = knowledge.declared.absent(rows[training])
     result = []
     for unit in units:
         items = problem.encoders[unit.encoder].inputs
@@ -61,6 +69,7 @@ def suggest_rows(
             chances[index, : len(fitting)] = shares
         chance = chances[:, which.ravel()].ravel()
         blank = np.concatenate([(rows[training][:, i.slots] == UNKNOWN).any(axis=1) for i in items])
+        blank &= ~np.concatenate([absent[:, item.slots[0]] for item in items])
         score, turns = chance * blank, np.zeros(len(chance))
         if read is not None:
             positions, confidences = (array[training] for array in read)

@@ -19,7 +19,7 @@ def assumptions_of(problem: Problem) -> tuple[str, ...]:
     found = [_encoders(problem), _support(problem)]
     if left_out := sum(support.left_out for support in problem.supports):
         found.append(f"Left out: {left_out:,} row(s) that contradict the rules.")
-    found += _recording(problem)
+    found += [*problem.priors, *_recording(problem)]
     if problem.annotated:
         found.append("Annotations: every input that shows an annotated value gets it right.")
     if problem.uncounted:

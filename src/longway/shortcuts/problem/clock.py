@@ -17,10 +17,14 @@ class OutOfTimeError(Exception):
     """A search ran past its deadline."""
 
 
+class OutOfReachError(LimitError):
+    """A valid task cannot be posed as a problem, and so its audit is undecided."""
+
+
 #: What ends a search early. The caller then reports what it knows.
 STOPS = (OutOfTimeError, KeyboardInterrupt, LimitError)
 #: Those of them that are no fault of the input.
-HALTS = (OutOfTimeError, KeyboardInterrupt)
+HALTS = (OutOfTimeError, OutOfReachError, KeyboardInterrupt)
 
 
 def why_stopped(stop: BaseException) -> str:

@@ -28,6 +28,8 @@ def joined(problems: Sequence[Problem]) -> Problem:
         supports=[_pooled(pool) for pool in pools.values()],
         pins=list(dict.fromkeys(pin for problem in problems for pin in problem.pins)),
         marked=[marked for problem in problems for marked in problem.marked],
+        priors=tuple(dict.fromkeys(text for problem in problems for text in problem.priors)),
+        learnt=any(problem.learnt for problem in problems),
         uncounted=sum(problem.uncounted for problem in problems),
     )
 
@@ -52,6 +54,7 @@ def _pooled(pool: Sequence[Support]) -> Support:
             pooled = replace(pooled, least=_pooled([support.least or support for support in pool]))
     return replace(
         pooled,
+        fillers=pool[0].fillers,
         left_out=sum(support.left_out for support in pool),
         strays=sum(support.strays for support in pool),
         doubts=tuple(dict.fromkeys(doubt for support in pool for doubt in support.doubts)),

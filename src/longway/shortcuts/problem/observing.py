@@ -18,6 +18,7 @@ from longway.tables.rows import named, spell
 
 _MOST_COMPARISONS = 20_000_000  # patterns of blank cells, times rows of the support
 _MOST_IMPLYING = 200_000_000  # rows, times edges of the rules
+_UNSAID = "the labels do not say which combinations of concepts the data has"
 Indices = NDArray[np.int64]
 
 
@@ -45,8 +46,16 @@ def without_support(knowledge: Knowledge, rows: Rows, *, noisy: bool) -> Observe
         return Observed(support, vectors)
     observed = rows.copy()
     observed[:, :concepts] = UNKNOWN
-    doubt = "the labels do not say which combinations of concepts the data has"
-    return Observed(Support(knowledge, observed=distinct(observed), doubts=(doubt,)), rows)
+    return Observed(Support(knowledge, observed=distinct(observed), doubts=(_UNSAID,)), rows)
+
+
+def with_chances(support: Support, rows: Rows) -> Observed:
+    """Under priors a row's label is one draw, and says nothing certain about its concepts."""
+    if not support.assumed:
+        return Observed(support, rows)
+    if (rows[:, support.knowledge.concept_slots] != UNKNOWN).all():
+        return Observed(replace(support, rows=distinct(rows)), rows)
+    return Observed(replace(support, doubts=(*support.doubts, _UNSAID)), rows)
 
 
 def _all_implied(knowledge: Knowledge, rows: Rows) -> Rows | None:

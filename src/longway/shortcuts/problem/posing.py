@@ -10,8 +10,10 @@ from longway.knowledge.diagram import Rows
 from longway.knowledge.task import Task, as_knowledge
 from longway.shortcuts.problem import observing
 from longway.shortcuts.problem.annotations import with_annotations_of
+from longway.shortcuts.problem.endings import padded, with_fillers
 from longway.shortcuts.problem.problem import Extractor, Marked, Problem
 from longway.shortcuts.problem.support import Contradictions, Support, distinct, read_data
+from longway.shortcuts.problem.unshown import shown_rows, summed, without_priors
 from longway.tables.annotations import Annotation, parse_pins
 from longway.tables.consistency import consistent
 from longway.tables.opening import TableLike, open_table
@@ -88,12 +90,66 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
     marked = _annotated_rows(knowledge, options)
     reconstruction = options.get("reconstruction", False)
     problem = Problem([support or Support(knowledge)], extractor, pins, marked, reconstruction)
-    if training is None:
+    if knowledge.priors:
+        problem, training = _summed(problem, training)
+    posed = problem.knowledge
+    problem = _padded(problem)
+    if training is not None:
+        problem = _with_data(problem, training, left_out, examples)
+    return with_fillers(problem, posed)
+
+
+def _summed(problem: Problem, training: Rows | None) -> tuple[Problem, Rows | None]:
+    """The problem and the rows of a task with priors, as those of one that has none."""
+    whole, (support,) = problem.knowledge, problem.supports
+    labelled = support.rows if support.labelled else None
+    found = summed(whole, labelled if training is None else training)
+    rows = None if support.rows is None else distinct(found.rows(support.rows))
+    doubts = support.doubts + found.doubts
+    if training is not None and rows is not None and len(training) < len(rows):
+        doubts += ("the data cannot have every combination of the support",)
+    support = replace(support, knowledge=found.knowledge, rows=rows, labelled=False, doubts=doubts)
+    moved = {slot: i for i, slot in enumerate(whole.shown_slots + whole.given_slots)}
+    problem = replace(
+        problem,
+        supports=[support],
+        pins=[
+            tuple((moved[s], p) for s, p in pin)
+            for pin in problem.pins
+            if dict(pin).keys() <= moved.keys()
+        ],
+        marked=[
+            Marked(found.rows(rows), [s for s in slots if s in moved])
+            for rows, slots in problem.marked
+        ],
+        priors=found.assumptions,
+        learnt=any(prior.learnt for prior in whole.priors.values()),
+    )
+    return problem, None if training is None else found.rows(training)
+
+
+def _padded(problem: Problem) -> Problem:
+    """The problem in the form in which each case is one row, whatever its arrays' lengths."""
+    knowledge, (support,) = problem.knowledge, problem.supports
+    if not knowledge.declared.varying:
         return problem
-    if support is None or support.assumed:
-        support, vectors = observing.without_support(knowledge, training, noisy=left_out > 0)
+    _ = knowledge.forms.compiles_quickly  # the padded task then has its diagram from this one
+    rows = None if support.rows is None else padded(knowledge, support.rows)
+    return replace(problem, supports=[replace(support, knowledge=knowledge.padded, rows=rows)])
+
+
+def _with_data(
+    problem: Problem, training: Rows, left_out: int, examples: tuple[str, ...]
+) -> Problem:
+    """`problem`, with what the training rows say of its support, labels and annotations."""
+    knowledge, (support,) = problem.knowledge, problem.supports
+    rows = padded(knowledge, training)
+    if problem.priors:
+        support, vectors = observing.with_chances(support, rows)
+    elif support.assumed:
+        support, vectors = observing.without_support(knowledge, rows, noisy=left_out > 0)
     else:
-        support, vectors = observing.with_support(support, training)
+        support, vectors = observing.with_support(support, rows)
     left_out, examples = support.left_out + left_out, support.left_out_examples + examples
     support = replace(support, left_out=left_out, left_out_examples=examples).within_limit()
     return with_annotations_of(replace(problem, supports=[support]), training, vectors)
@@ -101,7 +157,12 @@ def pose(task: Task, options: Options, training: Rows | None = None) -> Problem:
 
 def of_encoders(knowledge: Knowledge, support: Support | None, extractor: Extractor) -> Problem:
     """Enough to name a learnt map. It has no data, and the rules are not looked at."""
-    return Problem([support or Support(knowledge)], extractor, (), [], False)
+    support = support or Support(knowledge)
+    if not knowledge.priors:
+        return Problem([support], extractor)
+    rows = None if support.rows is None else shown_rows(knowledge, support.rows)
+    # As under a learnt prior, no map can be judged an optimum or not.
+    return Problem([Support(without_priors(knowledge), rows)], extractor, learnt=True)
 
 
 def _annotated_rows(knowledge: Knowledge, options: Options) -> list[Marked]:
@@ -113,9 +174,9 @@ def _annotated_rows(knowledge: Knowledge, options: Options) -> list[Marked]:
             raise LongwayError("--annotated-concepts limits --annotated-rows, which is not given.")
         return []
     table = open_table(knowledge, source)
-    observed = knowledge.concept_slots + knowledge.given_slots
+    observed = knowledge.shown_slots + knowledge.given_slots
     present = [slot for slot in observed if table.find(knowledge.slots[slot].name) is not None]
-    filled = {*knowledge.concept_slots, *present}
+    filled = {*knowledge.shown_slots, *present}
     rows = read_values(knowledge, table, filled=filled, slots=observed)
     pins = parse_pins(knowledge, [{name.strip(): None} for name in names])
-    return [Marked(distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.concept_slots)]
+    return [Marked(distinct(rows), sorted({pin[0][0] for pin in pins}) or knowledge.shown_slots)]

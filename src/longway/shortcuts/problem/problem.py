@@ -78,6 +78,10 @@ class Problem:
     """Under a reordering, for each concept slot the slot whose map fills it."""
     uncounted: int = 0
     """The annotated cells of the data that are left aside, as their unit is not known."""
+    priors: tuple[str, ...] = ()
+    """What is assumed of the concepts that no input shows. `knowledge` has them summed out."""
+    learnt: bool = False
+    """Whether a prior is learnt, so that there may be optima which no search finds."""
 
     @property
     def knowledge(self) -> Knowledge:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -67,13 +67,15 @@ class Support:
     """The rows of the data that fit no vector here."""
     doubts: tuple[str, ...] = ()
     """Why the data may not have all of these pairs."""
+    fillers: Mapping[int, int] = field(default_factory=dict)
+    """By slot, the position that stands in a cell past the end of its array."""
 
     @classmethod
     def read(
         cls, knowledge: Knowledge, table: Table, contradictions: Contradictions = "refuse"
     ) -> Support:
         _refuse_predictions(knowledge, table)
-        filled = knowledge.concept_slots + knowledge.given_slots
+        filled = knowledge.shown_slots + knowledge.given_slots
         rows = read_values(knowledge, table, filled=filled)
         rows, count, examples = _consistent(knowledge, table, rows, contradictions)
         return replace(cls.of_rows(knowledge, rows), left_out=count, left_out_examples=examples)
@@ -144,6 +146,8 @@ class Support:
         if self.rows is not None:
             pairs = self.pairs(models)[:, models.variables]
             return Diagram.of_rows(models.variables, models.sizes, pairs)
+        if self.fillers:
+            models = self.knowledge.filled(models, self.fillers)
         if self.observed is None:
             return models
         concepts = len(self.knowledge.concept_slots)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from longway.errors import DataError
+from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import show
 from longway.teaching import agenda
 from longway.teaching.agenda import Question
@@ -167,6 +168,7 @@ class Session:
         most = 1 + 2 * _GALLERY_ROWS // len(material.inputs)
         rows = random.permutation(len(material.train))[:most]
         named = survey(self._teacher.run.model.perception, material.train.rows(rows)).named
+        named[knowledge.declared.absent(named)] = UNKNOWN
         shown_by = knowledge.declared.shown_by
         shelves = []
         for concept, slots in shelved(knowledge).items():

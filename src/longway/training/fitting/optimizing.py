@@ -2,15 +2,18 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from longway.errors import DataError, listing
+from longway.nn.reasoning.priors import priors_in
 from longway.training.fitting.schedule import Rate
 from longway.training.fitting.states import State
 
+_PRIORS_PACE = 10
 OwnOptimizer = Optimizer | Callable[[list[nn.Parameter]], Optimizer]
 
 
@@ -74,7 +77,9 @@ class Optimizers:
             raise DataError("the encoders have no parameters to train.")
         optimizer: object
         if self._own is None:
-            optimizer = torch.optim.Adam(trained.values(), self._learning_rate, fused=True)
+            optimizer = torch.optim.Adam(
+                self._groups(module, trained), self._learning_rate, fused=True
+            )
         elif isinstance(self._own, Optimizer):
             held = set(_parameters(self._own))
             if missing := [name for name, parameter in trained.items() if parameter not in held]:
@@ -91,6 +96,19 @@ class Optimizers:
         if set(trained.values()).isdisjoint(_parameters(optimizer)):
             raise DataError("the optimizer has none of the parameters that its function was given.")
         return ScheduledOptimizer(optimizer, rate)
+
+    def _groups(self, module: nn.Module, trained: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
+        """A prior's few parameters have far to go, and would lag behind a network's many."""
+        priors = priors_in(module)
+        shifts = set() if priors is None else set(priors.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in trained.values() if p not in shifts]},
+            {
+                "params": [p for p in trained.values() if p in shifts],
+                "lr": _PRIORS_PACE * self._learning_rate,
+            },
+        ]
+        return [group for group in groups if group["params"]]
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:

@@ -16,6 +16,7 @@ from longway.nn import LogicTensorNetwork, LossPart, Step
 from longway.nn.model import set_training
 from longway.nn.reasoning.codec import Batch, on_device
 from longway.nn.reasoning.concepts import uniform_logits
+from longway.nn.reasoning.priors import carry_over
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.training.fitting import schedule
@@ -89,6 +90,8 @@ class Trainer:
         )
         # After the first task, the weights hold what was learnt, and every trial starts from them.
         rebuild = None if learner.strategy.models else partial(learner.rebuild, self.model)
+        if learner.strategy.models:
+            carry_over(learner.strategy.models[-1].predictor, self.model.predictor)
         learner.strategy.begin_task(self.model)
         self._strategy = strategy_part(learner.strategy)
         guided = settings.guided

@@ -83,7 +83,7 @@ class Answers:
     def usable(self, knowledge: Knowledge, shapes: dict[str, tuple[int, ...]]) -> list[Answer]:
         """All answers, unless the run was since replaced by one of other concepts or inputs."""
         slots = {
-            knowledge.slots[slot].name: knowledge.slots[slot] for slot in knowledge.concept_slots
+            knowledge.slots[slot].name: knowledge.slots[slot] for slot in knowledge.shown_slots
         }
 
         def fits(answer: Answer) -> bool:
@@ -91,7 +91,7 @@ class Answers:
             if [None if copy is None else copy.shape for copy in copies] != [*shapes.values()]:
                 return False
             slot = slots.get(answer.concept)
-            return slot is not None and (answer.value is None or answer.value in slot.domain.values)
+            return slot is not None and (answer.value is None or answer.position(knowledge) >= 0)
 
         return list(filter(fits, self.ledger.answers))
 
@@ -100,6 +100,9 @@ class Answers:
         lines = {answer.digest: answer.row for answer in answers}
         numbers = {digest: number for number, digest in enumerate(lines)}
         values = np.full((len(lines), len(knowledge.slots)), UNKNOWN, np.int32)
+        for variable in knowledge.declared.varying:  # the copies do not say where an array ended
+            length = knowledge.declared.length_of(variable)
+            values[:, length.start] = len(length.domain) - 1
         for answer in answers:
             slot = knowledge.declared.slot_index[answer.concept]
             values[numbers[answer.digest], slot] = answer.position(knowledge)

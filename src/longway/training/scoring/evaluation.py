@@ -13,6 +13,7 @@ from longway.shortcuts import Problem, Support
 from longway.training.scoring.findings import LearntMap, learnt_map
 from longway.training.scoring.gallery import Shelf, gallery
 from longway.training.scoring.predictions import Predictions, kinds, known_cells, predict, scores
+from longway.training.scoring.priors import PriorValues, prior_values
 from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 from longway.training.scoring.verdicts import (
     LEARNT_ONE,
@@ -47,6 +48,10 @@ class Evaluation(BaseModel):
     learnt: LearntMap
     verdict: Verdict
     rivals: Rivals = Rivals(cautions=[NOT_SEARCHED])
+    priors: dict[str, PriorValues] = {}
+
+    def priors_in_words(self) -> list[str]:
+        return [line for prior in self.priors.values() for line in prior.in_words()]
 
 
 def scored_splits(examples: Examples) -> dict[str, Examples]:
@@ -55,9 +60,7 @@ def scored_splits(examples: Examples) -> dict[str, Examples]:
     train = splits["train"]
     most = min(_TRAINING_ROWS, max(200, _TRAINING_INPUTS // len(examples.inputs)))
     if len(train) > most:
-        annotated = np.flatnonzero(
-            (train.values[:, train.knowledge.concept_slots] >= 0).any(axis=1)
-        )
+        annotated = np.flatnonzero((train.values[:, train.knowledge.shown_slots] >= 0).any(axis=1))
         sample = np.random.default_rng(0).choice(len(train), most, replace=False)
         splits["train"] = train.rows(np.union1d(sample, annotated[:200]))
     return {name: rows for name, rows in splits.items() if len(rows)}
@@ -65,7 +68,7 @@ def scored_splits(examples: Examples) -> dict[str, Examples]:
 
 def confusions(examples: Examples, predictions: Predictions) -> list[Confusion]:
     knowledge, found = examples.knowledge, []
-    for name, slots in kinds(knowledge, knowledge.concept_slots + knowledge.label_slots).items():
+    for name, slots in kinds(knowledge, knowledge.shown_slots + knowledge.label_slots).items():
         true, predicted = known_cells(examples, slots, predictions.positions)
         variable = knowledge.slots[slots[0]].variable
         occurring = np.union1d(true, predicted).tolist()
@@ -99,6 +102,7 @@ def evaluate(
         learnt=learnt,
         verdict=verdict,
         rivals=doubt.rivals,
+        priors=prior_values(model),
     )
 
 
@@ -107,7 +111,7 @@ def audit_training(
 ) -> tuple[Problem, Verdict]:
     """The audit counts on the annotations, so it holds only for a model that follows them."""
     problem, verdict = audited(examples, support, method)
-    slots = examples.knowledge.concept_slots
+    slots = examples.knowledge.shown_slots
     train = examples.split("train")
     annotated = train.rows((train.values[:, slots] >= 0).any(axis=1))
     if verdict.status == "clean" and len(annotated):

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from longway.data.examples import Examples
-from longway.shortcuts import MajorityMap, Problem
+from longway.shortcuts import MajorityMap, Problem, shown_rows
 from longway.training.scoring.predictions import Predictions
 from longway.training.scoring.verdicts import Verdict
 
@@ -32,7 +32,10 @@ def learnt_map(
     problem: Problem, examples: Examples, predictions: Predictions, verdict: Verdict
 ) -> LearntMap:
     """Is the map the intended one, or else one of the optima that the labels alone allow?"""
-    majority = MajorityMap(problem, examples.values, predictions.positions)
+    truth, predicted = examples.values, predictions.positions
+    if examples.knowledge.priors:
+        truth, predicted = (shown_rows(examples.knowledge, rows) for rows in (truth, predicted))
+    majority = MajorityMap(problem, truth, predicted)
     entries = [MapEntry(**vote._asdict()) for vote in majority.votes[:_MOST_ENTRIES]]
     if not majority.votes:
         text = "No row has true concepts, so the map is unknown. Look at the gallery."

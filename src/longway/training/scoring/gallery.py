@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from longway.data.examples import Examples
 from longway.data.inputs.decoding import sounds
 from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import show
 from longway.training.scoring.predictions import Predictions, kinds
 
@@ -40,7 +41,7 @@ def shelved(knowledge: Knowledge) -> dict[str, list[int]]:
     """The concept slots that share shelves. Two that one input shows could not be told apart."""
     shown_by = knowledge.declared.shown_by
     groups = {}
-    for name, slots in kinds(knowledge, knowledge.concept_slots).items():
+    for name, slots in kinds(knowledge, knowledge.shown_slots).items():
         if len({shown_by[slot] for slot in slots}) == len(slots):
             groups[name] = slots
         else:
@@ -52,12 +53,13 @@ def gallery(examples: Examples, predictions: Predictions) -> list[Shelf]:
     """A random sample for each value, not the surest inputs, which would hide a merge."""
     knowledge, random = examples.knowledge, np.random.default_rng(0)
     shown_by = knowledge.declared.shown_by
+    positions = np.where(knowledge.declared.absent(examples.values), UNKNOWN, predictions.positions)
     shelves: list[Shelf] = []
     for concept, slots in shelved(knowledge).items():
         for position, value in enumerate(
             knowledge.slots[slots[0]].domain.values[: _MOST_VALUES - len(shelves)]
         ):
-            cells = random.permutation(np.argwhere(predictions.positions[:, slots] == position))
+            cells = random.permutation(np.argwhere(positions[:, slots] == position))
             exhibits = _cut(
                 _exhibit(examples, row, shown_by[slots[i]], predictions.confidence[row, slots[i]])
                 for row, i in cells[:_PER_VALUE].tolist()

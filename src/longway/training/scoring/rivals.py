@@ -14,6 +14,7 @@ from longway.errors import listing
 from longway.nn import Model, Perception
 from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning.codec import Batch
+from longway.nn.reasoning.priors import priors_in
 from longway.shortcuts import Tables
 
 _VERIFIED = 0.8
@@ -169,7 +170,9 @@ class Doubt:
         marginals = model.log_marginals(self._logits(0, perception, outputs), batch, values)
         if not model.knowledge.labels:
             return marginals
-        if self.samples and not any(True for _ in model.predictor.parameters()):
+        priors = priors_in(model.predictor)
+        own = set(model.predictor.parameters()) - set(priors.parameters() if priors else ())
+        if self.samples and not own:
             numbers = range(1, 1 + len(self.samples))
             readings = [self._logits(number, perception, outputs) for number in numbers]
         else:

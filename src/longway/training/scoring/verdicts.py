@@ -13,6 +13,7 @@ from longway.nn.predictors import LogicTensorNetwork, Predictor, SemanticLoss
 from longway.settings import Settings
 from longway.shortcuts import (
     Clock,
+    OutOfReachError,
     OutOfTimeError,
     Problem,
     Support,
@@ -87,6 +88,8 @@ def audited(examples: Examples, support: Support | None, method: Method) -> tupl
             problem = pose(knowledge, {"support": support, "extractor": method.extractor}, rows)
     except OutOfTimeError:
         return bare, _undecided("the rules are too large for a quick audit. Try longway audit")
+    except OutOfReachError as error:
+        return bare, _undecided(str(error))
     return problem, verdict_of(problem, method)
 
 

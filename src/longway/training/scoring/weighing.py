@@ -14,6 +14,7 @@ from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.knowledge.variables import Encoder
 from longway.nn import Model
 from longway.shortcuts import SLIP, Evidence, Posterior, Readings, Support, Tables, applied
+from longway.training.scoring.priors import with_likeliest_unshown
 from longway.training.scoring.rivals import Check, Doubt, Rivals
 from longway.training.scoring.surveys import Survey, survey
 from longway.training.scoring.verdicts import Method
@@ -83,7 +84,7 @@ class Weighing:
         self.model, self.encoders, self.by_example = model, model.perception.encoders, by_example
         most = np.clip(_MOST_INPUTS // len(tasks[0].inputs), _LEAST_ROWS, _MOST_ROWS)
         self.rows = [task.spread(1 + int(most) // len(tasks)) for task in tasks]
-        self.surveys = [survey(model.perception, rows) for rows in self.rows]
+        self.surveys = [self._survey(rows) for rows in self.rows]
         pairs = zip(self.rows, self.surveys, strict=True)
         predicted = [(rows.knowledge, found.values, found.named) for rows, found in pairs]
         searched = method.uses_rules and not by_example
@@ -98,9 +99,23 @@ class Weighing:
         inputs = model.knowledge.declared.inputs
         if method.extractor == "disentangled" and any(len(item.slots) > 1 for item in inputs):
             self.cautions.append("an encoder may have learnt another concept of its input")
+        if model.knowledge.priors and searched:
+            self.cautions.append(
+                f"under the prior of {listing([*model.knowledge.priors], 4)}, other names may "
+                "explain the labels as well in ways that were not searched"
+            )
+
+    def _survey(self, rows: Examples) -> Survey:
+        """A reading must keep a row's label with the unshown concepts that best explain it."""
+        found = survey(self.model.perception, rows)
+        if rows.knowledge.priors:
+            unshown = slice(len(rows.knowledge.shown_slots), len(rows.knowledge.concept_slots))
+            likeliest = with_likeliest_unshown(self.model, rows, found.named)[:, unshown]
+            found.values[:, unshown] = found.named[:, unshown] = likeliest
+        return found
 
     def _annotations(self, task: Examples) -> list[Evidence]:
-        known = task.values[:, task.knowledge.concept_slots] != UNKNOWN
+        known = task.values[:, task.knowledge.shown_slots] != UNKNOWN
         rows = task.rows(known.any(axis=1)).spread(_ANNOTATED_ROWS)
         return self.evidence_in(Said(rows, np.ones(rows.values.shape, bool)))
 

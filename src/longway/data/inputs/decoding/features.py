@@ -1,6 +1,5 @@
 """What a feature column holds: numbers, true and false, or categories."""
 
-import fnmatch
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from longway.data.inputs.decoding.scales import Matrix
 from longway.errors import DataError
 from longway.tables import cells
-from longway.tables.table import Table, as_text, distinct, folded, refuse, tidy
+from longway.tables.table import Table, as_text, distinct, refuse, tidy
 
 _LETTERS = ("", "tf", "yn")
 _FEW, _RARE_WORDS = 20, 0.05
@@ -24,19 +23,6 @@ class Flag(NamedTuple):
 
 
 Kind = Literal["numbers", "categories"] | Flag
-
-
-def matching(table: Table, pattern: str) -> list[str]:
-    """The columns that match `pattern` and are not the task's, in the order of their names."""
-    taken, pattern = {table.find(name) for name in table.reserved}, pattern.casefold()
-    names = [
-        name
-        for index, name in enumerate(table.header)
-        if name and index not in taken
-        if fnmatch.fnmatchcase(name.casefold(), pattern)
-        or fnmatch.fnmatchcase(name.casefold().replace(" ", "_"), pattern)
-    ]
-    return sorted(names, key=folded)
 
 
 def kinds_of(

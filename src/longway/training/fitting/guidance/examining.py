@@ -32,7 +32,7 @@ def examine(
             logits = perception.assemble(outputs[-1])
             losses.append(expectations.losses(logits, on_device(batch, perception.order.device)))
         joined = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
-        worst = _WORST_LOSS * len(model.knowledge.concept_slots)
+        worst = _WORST_LOSS * len(model.knowledge.shown_slots)
         by_row, parts = torch.cat(losses).clamp(max=worst), expectations.engine.overlapping_parts
         # One unreadable grid breaks all of its parts, and would outweigh many that are read well.
         label_loss = by_row.median() / parts if parts else by_row.mean()

@@ -16,7 +16,7 @@ from longway.nn import Model, Reasoner
 from longway.nn.predictors.by_rules import without_misses
 from longway.nn.predictors.losses import batch_mean, divergence
 from longway.nn.reasoning import codec
-from longway.nn.reasoning.concepts import ConceptDistribution, uniform_logits
+from longway.nn.reasoning.concepts import uniform_logits
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.compiled import Layered
 from longway.nn.reasoning.logspace import divided
@@ -41,13 +41,17 @@ class Expectations:
         self.within_support: Engine | None = None
         """The rules, restricted to the vectors of the support."""
         rows = max(_LEAST_ROWS, min(_COUNTED_ROWS, _COUNTED_CELLS // self.engine.cells))
-        uninformed = self._uninformed(examples.spread(rows))
-        if support is not None:
+        sample = examples.spread(rows)
+        uninformed = self._uninformed(sample)
+        if support is not None and not self._knowledge.priors:
             engine = self._restricted(support)
             if (engine.log_prob(*uninformed, None) > -math.inf).float().mean() >= _EXPLAINED:
                 self.within_support = engine
         posteriors = _log_posteriors(self.within_support or self.engine, *uninformed)
-        self.frequencies = self._by_output(posteriors.exp().mean(0))
+        present = torch.from_numpy(~self._knowledge.declared.absent(sample.values)).to(self._device)
+        layout = self._reasoner.layout
+        counted = present[:, layout.slot_of_columns(layout.concepts, self._device)]
+        self.frequencies = self._by_output((posteriors.detach().exp() * counted).mean(0))
         """For each output of each encoder, the expected share of each value."""
 
     def _restricted(self, support: Rows) -> Engine:
@@ -64,8 +68,8 @@ class Expectations:
     def arguments(self, logits: codec.Tensors, batch: codec.Tensors) -> tuple[Tensor, Tensor]:
         """What an engine takes: the logits side by side, and the givens and labels of `batch`."""
         knowledge = self._knowledge
-        concepts = ConceptDistribution.of(knowledge, logits)
         values, mask = codec.observed(knowledge, batch, knowledge.given | knowledge.labels)
+        concepts = self._reasoner.priors.completed(logits, values)
         flat = concepts.flat()
         return flat, codec.evidence(knowledge, values, mask, concepts.batch_shape, flat)
 
@@ -109,21 +113,26 @@ class Expectations:
 
     def with_implied(self, examples: Examples) -> Examples:
         """The examples, with what the annotations imply: if a + b = 10 and a is 4, then b is 6."""
-        slots, values = self._knowledge.concept_slots, examples.values.copy()
+        slots, values = self._knowledge.shown_slots, examples.values.copy()
+        absent = self._knowledge.declared.absent(values)
         known = values[:, slots] != UNKNOWN
-        rows = np.flatnonzero(known.any(axis=1) & ~known.all(axis=1))[:_IMPLYING_ROWS]
+        rows = np.flatnonzero(known.any(axis=1) & ~(known | absent[:, slots]).all(axis=1))[
+            :_IMPLYING_ROWS
+        ]
         if not len(rows) or self.engine.approximation:  # an estimate cannot rule a value out
             return examples
         knowledge = self._knowledge
         rows = rows[: max(_LEAST_ROWS, _COUNTED_CELLS // self.engine.cells)]
         batch = codec.on_device(examples.observations(rows), self._device)
-        uniform = ConceptDistribution(knowledge, uniform_logits(knowledge, len(rows), self._device))
+        uniform = self._reasoner.priors.completed(
+            uniform_logits(knowledge, len(rows), self._device), batch
+        )
         logits = uniform.clamped(*codec.observed(knowledge, batch, knowledge.concepts))
         evidence = self.arguments(uniform, batch)[1]
         possible = (_log_posteriors(self.engine, logits, evidence) > -math.inf).cpu().numpy()
         for slot in slots:
             options = possible[:, self._columns(slot)]
-            forced = options.sum(axis=1) == 1
+            forced = (options.sum(axis=1) == 1) & ~absent[rows, slot]
             values[rows[forced], slot] = options[forced].argmax(axis=1)
         return replace(examples, values=values)
 

@@ -14,9 +14,10 @@ from longway.training.scoring.surveys import survey
 def permute_values(perception: Perception, rows: Examples) -> bool:
     """Reorder the last layers, if that clearly explains more of the labels of `rows`.
 
-    Returns whether it did. A network that does not end in a linear layer is left as it is.
+    Returns whether it did. A network that does not end in a linear layer is left as it is, and
+    so is any under priors, where no names are meant to explain every label.
     """
-    if perception.renamed:
+    if perception.renamed or rows.knowledge.priors:
         return False
     tables = better_names(rows.knowledge, perception.encoders, survey(perception, rows).values)
     if not tables:

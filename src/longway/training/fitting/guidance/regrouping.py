@@ -57,7 +57,8 @@ def regrouped(perception: Perception, rows: Examples, index: int) -> Examples | 
         predicted[:, slots] = proposal.reshape(len(rows), -1)
         named, misfits = named_to_fit(rows.knowledge, perception.encoders, predicted)
         if misfits < least:
-            best, least = replace(rows, values=named), misfits
+            absent = rows.knowledge.declared.absent(named)
+            best, least = replace(rows, values=np.where(absent, rows.values, named)), misfits
     return best
 
 

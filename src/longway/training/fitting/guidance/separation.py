@@ -134,7 +134,7 @@ class Separation(LossPart):
         """Rows with made-up annotations that lead out of a merge, if any are found."""
         perception = self._model.perception
         alone = [index for index in self._groups if len(perception.encoders[index].domains) == 1]
-        if perception.renamed or not self._jointly:
+        if perception.renamed or not self._jointly or self._model.knowledge.priors:
             return None
         found = (regrouped(perception, self._probe, index) for index in alone)
         return next((rows for rows in found if rows is not None), None)
