@@ -8,20 +8,16 @@ takes each answer from the data set's own labels.
 """
 
 import functools
-import itertools
-import json
 import math
 import runpy
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-import filelock
 import large_tasks
 import numpy as np
 import teach
 import torch
+from jobs import built, main, result
 from teach_tasks import ROOT
 from torch import nn
 
@@ -37,16 +33,6 @@ LONG_SUMS = {
 }
 HIERARCHY_STEPS = (1000, 3000)
 PATH_SETTINGS = {"batch_size": 16, "epochs": 8, "learning_rate": 4e-3, "samples": 64}
-
-
-def built(root, name, build):
-    folder = root / name
-    with filelock.FileLock(root / f"{name}.lock"):
-        if not (folder / "done").exists():
-            folder.mkdir(exist_ok=True)
-            build(folder)
-            (folder / "done").touch()
-    return folder
 
 
 def read_out(model, rows):
@@ -116,7 +102,7 @@ def hierarchy(root, task, seed):
     for name, rules in (("constrained", knowledge), ("independent", knowledge.revised(rules={}))):
         tries = []
         for steps in (
-            [result(root, "hierarchy", task, 0)[name]["steps"]] if seed else HIERARCHY_STEPS
+            [result(KINDS, root, "hierarchy", task, 0)[name]["steps"]] if seed else HIERARCHY_STEPS
         ):
             epochs = math.ceil(steps / per_epoch)
             rows = data.under(rules).rows(data.splits == 0)
@@ -237,25 +223,5 @@ JOBS = [
 ]
 
 
-def result(root, kind, task, seed):
-    path = root / "results" / f"{kind}:{task}:{seed}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            path.write_text(json.dumps(KINDS[kind](root, task, seed)))
-    return json.loads(path.read_text())
-
-
-def run_job(root, job):
-    torch.set_num_threads(1)
-    kind, task, seed = job.split(":")
-    print(job, json.dumps(result(Path(root), kind, task, int(seed))), flush=True)
-
-
-def main(root, *jobs):
-    with ProcessPoolExecutor(1 if jobs else 2) as pool:
-        list(pool.map(run_job, itertools.repeat(root), jobs or JOBS))
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(KINDS, JOBS, *sys.argv[1:])

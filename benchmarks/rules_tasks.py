@@ -57,7 +57,9 @@ def draw_operator(name, random):
         along = np.array([math.cos(turn), math.sin(turn)])
         steps = np.linspace(-random.uniform(20, 40), random.uniform(20, 40), 9)[:, None]
         bend = random.normal(0, 0.003) * steps**2 * along[::-1] * [1, -1]
-        points = centre + random.normal(0, 3, 2) + steps * along + bend + random.normal(0, 0.7, (9, 2))
+        points = (
+            centre + random.normal(0, 3, 2) + steps * along + bend + random.normal(0, 0.7, (9, 2))
+        )
         pen.line([tuple(point) for point in points], 255, width, joint="curve")
     if name == "over" and not is_slash:
         for side in (-1, 1):
