@@ -139,7 +139,7 @@ def games(seed, count):
 
 
 def poker(folder, seed, inputs, concepts, spell):
-    """10,000 training games. The MNIST digits 1 to 4 stand for the ranks. No row has the house card."""
+    """10,000 training games, in which the digits 1 to 4 stand for the ranks."""
     image, rows = Digits(folder, seed), []
     for number, (cards, outcome) in enumerate(games(seed, 12_000)):
         split = "train" if number < 10_000 else "test"

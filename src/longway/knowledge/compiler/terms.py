@@ -157,10 +157,10 @@ def conjuncts(expr: Expr) -> Sequence[Expr]:
     return expr.children() if isinstance(expr, All) else (expr,)
 
 
-def subterms(expr: Expr) -> list[Term]:
-    """Every term in `expr`, once each."""
+def subterms(*exprs: Expr) -> list[Term]:
+    """Every term in `exprs`, once each."""
     seen: dict[Term, None] = {}
-    stack = [expr]
+    stack = list(exprs)
     while stack:
         if isinstance(term := stack.pop(), Term) and term not in seen:
             seen[term] = None
@@ -169,12 +169,12 @@ def subterms(expr: Expr) -> list[Term]:
     return list(seen)
 
 
-def depth(expr: Expr) -> int:
+def depth(*exprs: Expr) -> int:
     """The longest chain of terms within terms. A term is always made after its children."""
     depths: dict[Expr, int] = {}
-    for term in sorted(subterms(expr), key=lambda term: term.serial):
+    for term in sorted(subterms(*exprs), key=lambda term: term.serial):
         depths[term] = 1 + max((depths.get(child, 0) for child in term.children()), default=0)
-    return depths.get(expr, 0)
+    return max(depths.values(), default=0)
 
 
 def levels(expr: Expr) -> set[int]:

@@ -33,6 +33,14 @@ class Equated(NamedTuple):
     value: Thing
     lengths: tuple[tuple[str, int], ...]
 
+    @property
+    def terms(self) -> tuple[Expr, Expr]:
+        """Its numerator and denominator. A name has its code."""
+        if isinstance(self.value, operands.Named):
+            return self.value.code, 1
+        ratio = fractions.as_ratio(number(self.value))
+        return ratio.numerator, ratio.denominator
+
 
 @dataclass
 class Unrolling:
@@ -310,9 +318,7 @@ class Interpreter:
     def _position(self, found: list[Item], thing: Thing, node: ast.expr) -> Expr:
         algebra, size = self.algebra, len(found)
         named = self._scope.keyed_position(found, thing) if isinstance(found, Keyed) else None
-        if named is not None:
-            return named
-        index = integer(thing)
+        index = integer(thing) if named is None else named
         ends = ((1, 1 - size), (-1, -size))
         within = [algebra.is_nonpositive(algebra.linear(gap, [(s, index)])) for s, gap in ends]
         if isinstance(index, int) and 0 in within:

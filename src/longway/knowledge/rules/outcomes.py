@@ -14,9 +14,8 @@ from longway.knowledge.compiler.rewriting import Renaming
 from longway.knowledge.constants import Constants
 from longway.knowledge.declarations import Declarations
 from longway.knowledge.domains import of_numbers
-from longway.knowledge.rules.fractions import as_ratio
 from longway.knowledge.rules.interpreter import Equated
-from longway.knowledge.rules.operands import Named, number
+from longway.knowledge.rules.operands import Named
 from longway.knowledge.rules.unrolling import Unrolled
 from longway.knowledge.variables import Domain
 
@@ -55,12 +54,14 @@ def _candidates(unrolled: Unrolled) -> dict[str, _Candidates]:
     for name in declared.open:
         own = [equated for equated in unrolled.interpreter.equated if equated.label == name]
         with declared.placed("labels", name):
+            if never := [rule for rule, holds in unrolled.conditions.items() if holds == 0]:
+                raise TaskError(f"it has no value, since rule {never[0]!r} can never hold.")
             if not own:
                 raise TaskError(
                     f'"auto" needs a rule that gives the label, as in "{name} == a + b". '
                     "Otherwise declare its values."
                 )
-            if all(open_levels.isdisjoint(terms.levels(t)) for e in own for t in _terms(e)):
+            if all(open_levels.isdisjoint(terms.levels(t)) for e in own for t in e.terms):
                 is_named = any(isinstance(equated.value, Named) for equated in own)
                 found[name] = (
                     _names(unrolled, own) if is_named else _numbers(unrolled, own, open_levels)
@@ -71,21 +72,21 @@ def _candidates(unrolled: Unrolled) -> dict[str, _Candidates]:
     return found
 
 
-def _terms(equated: Equated) -> tuple[terms.Expr, terms.Expr]:
-    """A numerator and a denominator."""
-    if isinstance(equated.value, Named):
-        return equated.value.code, 1
-    ratio = as_ratio(number(equated.value))
-    return ratio.numerator, ratio.denominator
-
-
 def _names(unrolled: Unrolled, equations: list[Equated]) -> _Candidates:
-    """All that the rules may quote for it, so that none of them becomes a slip."""
+    """All that the rules may quote for it, so that none of them becomes a slip.
+
+    They are in the order of a declared domain that has them all, or else of the alphabet.
+    """
     named = [equated.value for equated in equations if isinstance(equated.value, Named)]
     if len(named) < len(equations):
         raise TaskError("the rules give it both numbers and names.")
     names = set().union(*(value.names for value in named))
-    domain = Domain("name", tuple(name for name in unrolled.scope.codes if name in names))
+    declared = (variable.domain.values for variable in unrolled.declared.variables.values())
+    order = next(
+        (values for values in declared if names.issubset(values[: len(unrolled.scope.codes)])),
+        sorted(names),
+    )
+    domain = Domain("name", tuple(name for name in order if name in names))
     return _Candidates(domain, exact=True)
 
 
@@ -103,7 +104,7 @@ def _numbers(unrolled: Unrolled, equations: list[Equated], open_levels: set[int]
         if 0 in parts:
             continue
         constraints = [part for part in parts if open_levels.isdisjoint(terms.levels(part))]
-        own = {_terms(equated) for equated in equations if equated.lengths == lengths}
+        own = {equated.terms for equated in equations if equated.lengths == lengths}
         unguarded = all(terms.levels(part) == slots for part in parts if slots & terms.levels(part))
         for pair in own:
             found = image(pair, constraints, sizes)

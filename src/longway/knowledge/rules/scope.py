@@ -119,7 +119,8 @@ class Scope:
     def keyed_position(self, found: Keyed, index: Thing) -> Expr | None:
         """The position that `index` names. None if it is a position itself.
 
-        A number is a name too, if all the names are numbers.
+        A number is a name too, if all the names are numbers. One that is worked out, and that
+        the table lacks, gives a position that is out of range.
         """
         index, places = operands.single(index), {key: i for i, key in enumerate(found.keys)}
         self.algebra.spend(len(places) >> 3)
@@ -133,14 +134,17 @@ class Scope:
             keys = {value: str(value) for value in values}
         else:
             return None
-        if missing := sorted(set(keys.values()) - set(places)):
+        missing = sorted(set(keys.values()) - set(places))
+        if missing and (isinstance(index, Named) or isinstance(term, int | Var)):
             hint = suggest(missing[0], places) or f"Its {found.axis}s have no names."
             raise TaskError(f"{found.table} has no {found.axis} {missing[0]!r}. {hint}")
         low, high = min(keys), max(keys)
         self.algebra.spend((high - low) >> 2)
-        if all(places[key] - value == places[keys[low]] - low for value, key in keys.items()):
-            return self.algebra.linear(places[keys[low]] - low, [(1, term)])
-        options = (places[keys.get(value, keys[low])] for value in range(low, high + 1))
+        options = [
+            places.get(keys.get(value, keys[low]), len(found)) for value in range(low, high + 1)
+        ]
+        if options == list(range(options[0], options[0] + len(options))):
+            return self.algebra.linear(options[0] - low, [(1, term)])
         return self.algebra.select(self.algebra.subtract(term, low), *options)
 
 

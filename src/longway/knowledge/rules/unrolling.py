@@ -12,7 +12,7 @@ from longway.knowledge.compiler.terms import Expr
 from longway.knowledge.constants import Constants
 from longway.knowledge.declarations import Declarations
 from longway.knowledge.rules.definitions import parse_definitions
-from longway.knowledge.rules.interpreter import Interpreter, Unrolling
+from longway.knowledge.rules.interpreter import Equated, Interpreter, Unrolling
 from longway.knowledge.rules.scope import LengthNeededError, Scope
 from longway.knowledge.rules.syntax import Rule
 from longway.knowledge.variables import Variable
@@ -41,15 +41,21 @@ class Unrolled:
             if not isinstance(text, str) or not text.strip():
                 raise TaskError(f'{place}: a rule is a quoted expression, such as "y == a + b".')
             rule = Rule(text.strip(), place)
+            before = len(self.interpreter.equated)
             unrolling = Unrolling(rule, rule.parse(arities))
             self.conditions[name] = condition = self._over_lengths(unrolling, {})
             unrolling.require_sense()
             self.mentioned[name] = unrolling.mentioned
-            if (definitions or "sorted" in text) and terms.depth(condition) > limits.TERM_DEPTH:
-                cause = f"written out, it is nested past the limit of {limits.TERM_DEPTH} levels."
-                raise LimitError(f"{place}: {cause}")
+            if definitions or "sorted" in text:  # otherwise the limit on its syntax is enough
+                self._check_depth(rule, condition, self.interpreter.equated[before:])
             deadline.spend(len(text))
         self.conditions |= self._implied()
+
+    def _check_depth(self, rule: Rule, condition: Expr, equated: list[Equated]) -> None:
+        parts = [condition, *(term for own in equated for term in own.terms)]
+        if terms.depth(*parts) > limits.TERM_DEPTH:
+            cause = f"written out, it is nested past the limit of {limits.TERM_DEPTH} levels."
+            raise LimitError(f"{rule.place}: {cause}")
 
     def _over_lengths(self, unrolling: Unrolling, lengths: Mapping[str, int]) -> Expr:
         try:

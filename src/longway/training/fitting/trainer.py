@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from longway.training.fitting.guidance.trials import Restarts, Trial
 from longway.training.fitting.learner import Learner
 from longway.training.fitting.optimizing import ScheduledOptimizer
 from longway.training.fitting.preparing import Lesson
+from longway.training.fitting.priors import start_priors
 from longway.training.fitting.states import State, load_weights, nested, part_of
 from longway.training.fitting.terms import Mitigations, strategy_part
 from longway.training.scoring.predictions import predict, scores
@@ -89,9 +90,11 @@ class Trainer:
             settings.entropy, settings.reconstruction, learner.reconstruction
         )
         # After the first task, the weights hold what was learnt, and every trial starts from them.
-        rebuild = None if learner.strategy.models else partial(learner.rebuild, self.model)
+        rebuild = None if learner.strategy.models else self._rebuild
         if learner.strategy.models:
             carry_over(learner.strategy.models[-1].predictor, self.model.predictor)
+        if settings.label_weight:
+            start_priors(self.model, self._train)
         learner.strategy.begin_task(self.model)
         self._strategy = strategy_part(learner.strategy)
         guided = settings.guided
@@ -103,6 +106,11 @@ class Trainer:
             self._separation = Separation(self.model, self._train)
             self.settings = self._separation.afterwards(settings, len(self._train))
         self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
+
+    def _rebuild(self, number: int) -> None:
+        self.learner.rebuild(self.model, number)
+        if self.settings.label_weight:
+            start_priors(self.model, self._train)
 
     def step(self, batch: Batch, optimizer: ScheduledOptimizer, number: int) -> Step:
         """One step of any training: plain or guided, of one task or of a stream."""
