@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from longway.errors import DataError
+from longway.errors import DataError, LongwayError
 from longway.knowledge.variables import Variable
-from longway.nn.reasoning import codec
+from longway.nn.reasoning import codec, entropy
 from longway.nn.reasoning.codec import Tensors
-from longway.nn.reasoning.concepts import ConceptDistribution, mixed
-from longway.nn.reasoning.engines.base import Marginals
-from longway.nn.reasoning.logspace import divided, with_gumbel
+from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.engines.base import CHUNK_CELLS, Marginals
+from longway.nn.reasoning.evidence import conditioned
+from longway.nn.reasoning.joint_labels import JointLabels
+from longway.nn.reasoning.logspace import divided, logsumexp, with_gumbel
+from longway.nn.reasoning.ranking import TopK, ranked
 
 if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner
-
-_CHUNK_CELLS = 2**24
 
 
 class LabelDistribution:
@@ -109,11 +111,20 @@ class LabelDistribution:
         total = self._mixed(self._engine.log_prob(self._logits, evidence, self._generator))
         return divided(joint, total)
 
+    def conditioned(self, concepts: Tensors, *, mask: Tensors | None = None) -> LabelDistribution:
+        """The distribution in which `concepts` are known, but for the cells whose `mask` is false.
+
+        The weights of a mixture follow Bayes' rule. A value is taken as true even if the network
+        gave it no chance. Where the rules then allow nothing, every label is impossible.
+        """
+        known = conditioned(self._concepts, concepts, mask)
+        return LabelDistribution(self._reasoner, known, self._given, self._generator)
+
     # Marginals
 
     def _chunks(self, evidence: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Of the logits and `evidence`, so that memory stays bounded."""
-        size = max(1, _CHUNK_CELLS // self._engine.cells)
+        size = max(1, CHUNK_CELLS // self._engine.cells)
         if len(evidence) <= size:
             yield self._logits, evidence
         else:
@@ -250,41 +261,80 @@ class LabelDistribution:
     @property
     def mode(self) -> dict[str, Tensor]:
         """The most likely labels, jointly. With too many to compare, use `best`."""
-        layout = self._reasoner.layout
-        if not layout.labels:
+        if not self._reasoner.labels:
             return {}
-        widest, options = self._engine.label_options()
-        options = options.to(self._logits.device)
-        chosen, positions = map(torch.cat, zip(*self._winners(options, widest), strict=True))
-        found = options.new_zeros(self._rows, len(layout.sizes))
-        found[:, layout.labels.start :] = options[chosen]
-        found[:, widest] = positions
+        found = functional.pad(self._joint_labels().mode(), (self._reasoner.layout.labels.start, 0))
         return self._by_name(found, self._reasoner.labels.values())
 
-    def _winners(self, options: Tensor, slot: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """For chunks of rows: the likeliest pair of an option and a position of `slot`."""
-        engine, weights, layout = self._engine, self._concepts.log_weights, self._engine.layout
-        shape = len(self._concepts.components), self._rows
-        logits = self._logits.detach().unflatten(0, shape)
-        given = self._evidence()[:, : layout.labels.start - layout.concepts].unflatten(0, shape)
-        size = 1 + _CHUNK_CELLS // ((engine.cells + layout.widths[slot]) * len(options) * shape[0])
-        for first in range(0, max(1, self._rows), size):
-            own, seen = (part[:, first : first + size].flatten(0, 1) for part in (logits, given))
-            both = [seen.repeat_interleave(len(options), 0), options.repeat(len(own), 1)]
-            arguments = own.repeat_interleave(len(options), 0), torch.cat(both, 1)
-            found = engine.marginals(*arguments, rough=engine.has_mode)
-            masses = found.labels[slot - layout.labels.start]
-            scores = masses.scores if slot in layout.kept else masses.dense(layout.sizes[slot])
-            width = scores.shape[1]
-            scores = scores.reshape(len(own), len(options) * width)
-            if weights is not None:
-                scores = mixed(scores, weights[:, first : first + size])
-            winner = scores.argmax(1)
-            places = winner % width
-            yield (
-                winner // width,
-                layout.kept[slot].to(places)[places] if slot in layout.kept else places,
-            )
+    def _joint_labels(self) -> JointLabels:
+        return JointLabels(self._engine, self._logits, self._evidence(), self._concepts.log_weights)
+
+    def top_k(self, k: int, labels: Tensors | None = None, *, mask: Tensors | None = None) -> TopK:
+        """The `k` most likely valid concept vectors given any `labels`, and their `log_posterior`.
+
+        Where fewer are possible, the last log-probabilities are `-inf`. It is exact for a mixture.
+        """
+        if type(k) is not int or k < 1:
+            raise LongwayError(f"k must be a whole number from 1, not {k!r}.")
+        layout, evidence = self._reasoner.layout, self._evidence(labels, mask)
+        total = self._concepts.mix(self._engine.log_prob(self._logits, evidence, self._generator))
+        vectors, shares = ranked(
+            self._engine, self._logits, evidence, self._concepts.log_weights, k
+        )
+        by_slot = layout.by_slot(layout.log_probabilities(self._logits))
+        priors = by_slot.gather(
+            2, self._concepts.repeat(vectors.flatten(1)).unflatten(1, (k, -1)).mT
+        )
+        masses, shape = self._concepts.mix(priors.sum(1)) + shares, (*self.batch_shape, k)
+        if not self.exact:  # an estimate of the total may fall short of what has been found
+            total = torch.maximum(total, logsumexp(masses, 1))
+        concepts = {
+            name: codec.values_at(v, vectors[..., v.slots.start : v.slots.stop], shape)
+            for name, v in self._reasoner.concepts.items()
+        }
+        return TopK(concepts, divided(masses, total[:, None]).reshape(shape), self.exact)
+
+    # Entropies
+
+    def entropy(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
+        """H(concepts | x, the rules hold, and any `labels`) in nats, with the shape `batch_shape`.
+
+        It is exact and differentiable, and 0 where the labels are impossible. Three cases list
+        every vector, and are refused past 100,000: a mixture, approximate inference, and `labels`
+        under rules that may admit several.
+        """
+        layout, evidence = self._reasoner.layout, self._evidence(labels, mask)
+        if (reason := self._why_enumerate(labels)) is None:
+            parts = [
+                entropy.of_product(self._engine.marginals(own, seen), layout.log_probabilities(own))
+                for own, seen in self._chunks(evidence)
+            ]
+            return torch.cat(parts).reshape(self.batch_shape)
+        forms, evidence = self._reasoner.knowledge.forms, evidence[: self._rows]
+        found = entropy.by_enumeration(self._concepts, layout, forms, evidence, reason)
+        return found.reshape(self.batch_shape)
+
+    def _why_enumerate(self, labels: Tensors | None) -> str | None:
+        if self._concepts.log_weights is not None:
+            return "of a mixture"
+        if not self.exact:
+            return "under approximate inference"
+        if labels and not self._reasoner.deterministic:
+            return "given labels, where the rules admit several,"
+        return None
+
+    def label_entropy(self) -> Tensor:
+        """H(labels | x, the rules hold) in nats, of all labels jointly. It is differentiable.
+
+        Like `mode`, it is refused if there are too many combinations, and is approximate if the
+        inference is.
+        """
+        if not self._reasoner.labels:
+            return self._logits[: self._rows, :0].sum(1).reshape(self.batch_shape)
+        masses = self._joint_labels().masses(rough=False)
+        return torch.cat([entropy.of_masses(own.flatten(1)) for own in masses]).reshape(
+            self.batch_shape
+        )
 
     def _variables(self) -> list[Variable]:
         return [*self._reasoner.concepts.values(), *self._reasoner.labels.values()]

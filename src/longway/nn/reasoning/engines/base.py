@@ -12,10 +12,12 @@ from longway.nn.reasoning.layout import Layout
 from longway.nn.reasoning.logspace import logsumexp, scatter_logsumexp
 
 TOO_MANY_COMBINATIONS = (
-    "there are too many combinations of labels to find the most likely one exactly. "
+    "there are too many combinations of labels to find their mode or their entropy exactly. "
     "best() gives the label of the most likely concepts."
 )
 MODE_CELLS = 2_000_000
+CHUNK_CELLS = 2**24
+"""Large queries go to an engine in chunks of about so many `Engine.cells`."""
 
 
 class Masses(NamedTuple):
@@ -94,6 +96,10 @@ class Engine(nn.Module):
     def best(self, logits: Tensor, evidence: Tensor) -> Tensor:
         """The position of every slot in the most likely model: `(rows, slots)`."""
         raise NotImplementedError
+
+    def best_concepts(self, logits: Tensor, evidence: Tensor) -> Tensor:
+        """The concepts of `best`. Where that would guess, an exact engine refuses instead."""
+        return self.best(logits, evidence)[:, : self.layout.concepts]
 
     def sample(self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None) -> Tensor:
         """The same for a model that is drawn by its weight."""

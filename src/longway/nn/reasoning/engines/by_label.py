@@ -135,6 +135,15 @@ class PerLabel(Engine):
             return self._chosen(logits, evidence, sample=False, generator=None)
         return self._decoder.best(logits, evidence)
 
+    def best_concepts(self, logits: Tensor, evidence: Tensor) -> Tensor:
+        if self._is_open(evidence):
+            found, waiting = self._decoder.among_likeliest(logits, evidence)
+            if len(waiting):
+                found[waiting] = self._whole.best(logits[waiting], evidence[waiting])
+        else:
+            found = self._chosen(logits, evidence, sample=False, generator=None)
+        return found[:, : self.layout.concepts]
+
     def sample(self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None) -> Tensor:
         if not self.layout.labels:
             return self._chosen(logits, evidence, sample=True, generator=generator)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from longway.knowledge import deadline
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.reasoning.layout import Layout
@@ -70,6 +71,11 @@ class Decoder:
     def best(self, logits: Tensor, evidence: Tensor) -> Tensor:
         return self._likely(self._by_slot(logits), evidence.cpu()).to(logits.device)
 
+    def among_likeliest(self, logits: Tensor, evidence: Tensor) -> tuple[Tensor, Tensor]:
+        """`best` with no solver, and the rows for which that finds no model."""
+        found, waiting = self._first_valid(self._by_slot(logits), evidence.cpu(), None, None)
+        return found.to(logits.device), waiting.to(logits.device)
+
     def sample(
         self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, bool]:
@@ -92,6 +98,7 @@ class Decoder:
         found, waiting = self._first_valid(by_slot, evidence, None, None)
         if len(waiting) and self._repairer is not None:
             for row in waiting.tolist():
+                deadline.spend(deadline.STEPS_BETWEEN_CHECKS)
                 model = self._repairer.repaired(by_slot[row].numpy(), evidence[row].tolist())
                 if model is not None:
                     found[row] = torch.tensor(model)

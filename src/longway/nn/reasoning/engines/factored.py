@@ -183,6 +183,17 @@ class Factored(Engine):
         alone = self.layout.by_slot(log_probs).argmax(2)
         return self._assembled(lambda engine, *own: engine.best(*own), log_probs, evidence, alone)
 
+    def best_concepts(self, logits: Tensor, evidence: Tensor) -> Tensor:
+        if not self.exact:
+            return super().best_concepts(logits, evidence)
+        log_probs = self.layout.log_probabilities(logits)
+        found = self.layout.by_slot(log_probs).argmax(2)
+        for group in self.parts.groups():
+            if group.concepts:
+                own = group.engine.best_concepts(*group.arguments(log_probs, evidence))
+                found[:, group.slots[:, : group.concepts].to(found.device)] = group.by_part(own)
+        return found
+
     def sample(self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None) -> Tensor:
         if not self.exact:
             return self._decoder.sample(logits, evidence, generator)[0]
