@@ -24,7 +24,7 @@ ORACLES = {
 
 
 def votes(source):
-    """Thresholds, for which one change is seldom enough and a minimal set is seldom the smallest."""
+    """Thresholds: one change is seldom enough, and a minimal set need not be a smallest one."""
     terms = " + ".join(f"{source.randint(1, 3)} * c[{i}]" for i in range(5))
     rules = {
         "label": f"y == ({terms} + g > {source.randint(3, 9)})",

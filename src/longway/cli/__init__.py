@@ -28,6 +28,7 @@ _COMMANDS = {
     "train": "runs",
     "continual": "runs",
     "predict": "runs",
+    "explain": "explaining",
     "report": "runs",
     "sweep": "experiments",
     "reproduce": "experiments",

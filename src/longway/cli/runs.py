@@ -40,6 +40,12 @@ Overwrite = Annotated[
     typer.Option("--overwrite", help="Replace a run that is there, once the new one is finished."),
 ]
 Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
+OtherTask = Annotated[
+    Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
+]
+Intervene = Annotated[
+    bool, typer.Option("--intervene", help="Take the table's filled concept cells as true.")
+]
 Backbone = Annotated[
     list[str] | None,
     typer.Option(
@@ -142,9 +148,7 @@ def predict(
     run: RunPath,
     data: Table,
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The table to write.")],
-    task: Annotated[
-        Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
-    ] = None,
+    task: OtherTask = None,
     encoder: EncoderName = None,
     device: Device = "cpu",
     backbone: Backbone = None,
@@ -153,15 +157,16 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column NAME=VALUE for each value.")
     ] = False,
     function: FunctionName = None,
+    intervene: Intervene = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
     check_out(out, [encoder, function], data, task)
     loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
-        examples = loaded.read(data, task=task, labelled=False)
+        examples = loaded.read(data, task=task, labelled=False, intervene=intervene)
     check_out(out, [encoder, function], loaded.record.data, *examples.files)
     columns = loaded.predict(
-        examples, task=task and examples.knowledge, probabilities=probabilities
+        examples, task=task and examples.knowledge, probabilities=probabilities, intervene=intervene
     )
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)

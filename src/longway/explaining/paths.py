@@ -24,7 +24,7 @@ class ShortestPaths:
         case = self._case
         differs = positions != case.model[slot]
         if slot in free:
-            return self._change * differs + case.regrets[slot][positions]
+            return np.where(differs, self._change + case.regrets[slot][positions], 0)
         return np.where(differs & (slot not in case.forms.labels), np.inf, 0)
 
     def find(self, free: Collection[int]) -> Rows | None:

@@ -17,6 +17,8 @@ from longway.explaining.solving import Solving
 from longway.shortcuts.problem.clock import Clock, OutOfTimeError, why_stopped
 from longway.shortcuts.search.hitting import cheapest
 
+DEFAULT_SECONDS = 10.0
+
 T = TypeVar("T")
 
 

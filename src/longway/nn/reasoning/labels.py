@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from longway.nn.reasoning import codec, entropy
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.engines.base import CHUNK_CELLS, Marginals
-from longway.nn.reasoning.evidence import conditioned
+from longway.nn.reasoning.evidence import conditioned, within_lengths
 from longway.nn.reasoning.joint_labels import JointLabels
 from longway.nn.reasoning.logspace import divided, logsumexp, with_gumbel
 from longway.nn.reasoning.ranking import TopK, ranked
@@ -25,12 +26,34 @@ if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner
 
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _batched(
+    query: Callable[Concatenate[LabelDistribution, _Arguments], _Result],
+) -> Callable[Concatenate[LabelDistribution, _Arguments], _Result]:
+    """With no logits to give a batch shape, a query takes that of the values that it is passed."""
+
+    @wraps(query)
+    def batched(
+        self: LabelDistribution, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
+        if not (self.batch_shape or self._reasoner.knowledge.shown):
+            passed = [*args, *(own for key, own in kwargs.items() if key != "mask")]
+            self = self._repeated_for([own for own in passed if isinstance(own, Mapping)])
+        return query(self, *args, **kwargs)
+
+    return batched
+
+
 class LabelDistribution:
     """p(y|x) for one batch of concepts, which may be a mixture.
 
     Labels are passed and returned by name, with the shape `(*batch, *array_shape)`. They hold the
     values of an integer domain and the positions of a named one. A label that is left out, or whose
-    `mask` is false in a row, is summed over. Impossible is `-inf`: there is no epsilon.
+    `mask` is false in a row, is summed over. Impossible is `-inf`: there is no epsilon. Where
+    no input shows any concept, a query takes its batch shape from the values that it is passed.
 
     Attributes:
         exact: whether its probabilities are exact. If not, they are as its `inference` says.
@@ -57,6 +80,27 @@ class LabelDistribution:
         kind = "exact" if self.exact else f"approximate ({self.inference})"
         return f"LabelDistribution(batch_shape={self.batch_shape}, {kind})"
 
+    def _repeated_for(self, passed: Iterable[Tensors]) -> LabelDistribution:
+        """A distribution with no batch axes, repeated for each row of the first value passed."""
+        knowledge, before = self._reasoner.knowledge, self._concepts
+        shapes = (
+            tuple(own.shape[: own.dim() - len(knowledge.variable(name).shape)])
+            for values in passed
+            for name, own in zip(values, map(torch.as_tensor, values.values()), strict=True)
+        )
+        if not (batch := next(shapes, ())):
+            return self
+
+        def repeated(values: Tensors) -> dict[str, Tensor]:
+            tensors = {name: torch.as_tensor(own) for name, own in values.items()}
+            return {name: own.expand((*batch, *own.shape)) for name, own in tensors.items()}
+
+        concepts = before.revised(repeated)
+        concepts.batch_shape = batch
+        if before.log_weights is not None:
+            concepts.log_weights = before.log_weights.expand(-1, math.prod(batch))
+        return LabelDistribution(self._reasoner, concepts, repeated(self._given), self._generator)
+
     def _evidence(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         knowledge, labels, mask = self._reasoner.knowledge, labels or {}, mask or {}
         codec.check_names([*labels, *mask], knowledge.labels, "label")
@@ -72,6 +116,7 @@ class LabelDistribution:
         total = self._concepts.mix(totals)
         return total if len(self.batch_shape) == 1 else total.reshape(self.batch_shape)
 
+    @_batched
     def log_prob(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
         """log p(labels|x), with the shape `batch_shape`."""
         evidence = self._evidence(labels, mask)
@@ -81,6 +126,7 @@ class LabelDistribution:
             total = divided(total, self._mixed(valid))
         return total
 
+    @_batched
     def log_satisfied(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> Tensor:
@@ -92,6 +138,7 @@ class LabelDistribution:
         arguments = self._logits, self._evidence(labels, mask), self._generator
         return self._mixed(self._engine.log_satisfied(*arguments, partial=partial))
 
+    @_batched
     def log_posterior(
         self, concepts: Tensors, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> Tensor:
@@ -104,6 +151,7 @@ class LabelDistribution:
         knowledge, mask = self._reasoner.knowledge, mask or {}
         of_concepts = {name: own for name, own in mask.items() if name in knowledge.concepts}
         of_labels = {name: own for name, own in mask.items() if name not in of_concepts}
+        of_concepts = within_lengths(self._concepts, concepts, of_concepts, self._given)
         evidence = self._evidence(labels, of_labels)
         prior = self._concepts.log_prob_by_component(concepts, of_concepts)
         clamped = self._concepts.clamped(concepts, of_concepts)
@@ -111,12 +159,14 @@ class LabelDistribution:
         total = self._mixed(self._engine.log_prob(self._logits, evidence, self._generator))
         return divided(joint, total)
 
+    @_batched
     def conditioned(self, concepts: Tensors, *, mask: Tensors | None = None) -> LabelDistribution:
         """The distribution in which `concepts` are known, but for the cells whose `mask` is false.
 
         The weights of a mixture follow Bayes' rule. A value is taken as true even if the network
         gave it no chance. Where the rules then allow nothing, every label is impossible.
         """
+        mask = within_lengths(self._concepts, concepts, mask or {}, self._given)
         known = conditioned(self._concepts, concepts, mask)
         return LabelDistribution(self._reasoner, known, self._given, self._generator)
 
@@ -164,6 +214,7 @@ class LabelDistribution:
         widths = {variable.name: len(variable.domain) for variable in self._variables()}
         return self._split(self._normalised(evidence, dense, rough=rough), widths)
 
+    @_batched
     def log_marginals(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> dict[str, Tensor]:
@@ -173,6 +224,7 @@ class LabelDistribution:
         """
         return self._dense(self._evidence(labels, mask), rough=False)
 
+    @_batched
     def log_confidences(self, labels: Tensors | None = None) -> dict[str, Tensor]:
         """`log_marginals()`, as cheaply as predictions need them.
 
@@ -194,6 +246,7 @@ class LabelDistribution:
         widths = {v.name: len(v.domain) if v.role == "concept" else 1 for v in self._variables()}
         return self._split(self._normalised(self._evidence(), picked, rough=True), widths)
 
+    @_batched
     def posterior(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> dict[str, Tensor]:
@@ -225,6 +278,7 @@ class LabelDistribution:
             paths = self._of_best_component(paths, scores)
         return self._by_name(paths, self._variables())
 
+    @_batched
     def satisfied(self, values: Tensors) -> Tensor:
         """Whether `values` of concepts and labels, such as `best` gives, satisfy the rules."""
         knowledge, like = self._reasoner.knowledge, self._logits
@@ -269,6 +323,7 @@ class LabelDistribution:
     def _joint_labels(self) -> JointLabels:
         return JointLabels(self._engine, self._logits, self._evidence(), self._concepts.log_weights)
 
+    @_batched
     def top_k(self, k: int, labels: Tensors | None = None, *, mask: Tensors | None = None) -> TopK:
         """The `k` most likely valid concept vectors given any `labels`, and their `log_posterior`.
 
@@ -296,6 +351,7 @@ class LabelDistribution:
 
     # Entropies
 
+    @_batched
     def entropy(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
         """H(concepts | x, the rules hold, and any `labels`) in nats, with the shape `batch_shape`.
 

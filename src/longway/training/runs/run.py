@@ -17,21 +17,21 @@ from longway.data.examples import SPLITS, Examples
 from longway.data.inputs.choosing import Wishes
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.errors import LimitError
+from longway.errors import LongwayError
+from longway.explaining import Explanation
+from longway.explaining.searches import DEFAULT_SECONDS
 from longway.knowledge import Knowledge
 from longway.knowledge.alignment import with_inputs_of
 from longway.knowledge.diagram import Rows
 from longway.knowledge.formats.functions import Function
 from longway.knowledge.task import Task, as_knowledge
-from longway.knowledge.variables import show
 from longway.nn import Model, Reconstruction
 from longway.nn.encoders.perception import Encoders
 from longway.nn.predictors.by_rules import ByRules
-from longway.nn.reasoning.codec import companion
+from longway.nn.reasoning.priors import carry_over
 from longway.progress import Progress, silent
 from longway.settings import Backbones, backbone_entries
-from longway.shortcuts import Support, of_encoders
-from longway.tables.consistency import consistent
+from longway.shortcuts import Clock, Support, of_encoders
 from longway.tables.opening import TableLike
 from longway.tables.reader import Table
 from longway.text import Readable, grid, section, wrapped
@@ -39,12 +39,15 @@ from longway.training.fitting.components import Components, OwnPredictor, applyi
 from longway.training.fitting.states import State
 from longway.training.runs import folder as stored
 from longway.training.runs.answers import Answers
+from longway.training.runs.columns import columns_of, require_few_values
 from longway.training.runs.fingerprint import trained_on
 from longway.training.runs.following import following, rescore
 from longway.training.runs.opening import stored_evaluation, stored_model, stored_state
+from longway.training.runs.reading import one_row, with_concepts
 from longway.training.runs.record import Record, settings_of
 from longway.training.runs.writing import Start, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
+from longway.training.scoring.explanations import Explainer
 from longway.training.scoring.predictions import predict, scores
 from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 from longway.training.scoring.verdicts import Method
@@ -52,7 +55,6 @@ from longway.training.scoring.verdicts import Method
 if TYPE_CHECKING:
     from longway.teaching import Outcome
 
-_COLUMNS = 16_000
 _SHOWN = {
     "label_accuracy": "label accuracy",
     "label_f1": "label F1",
@@ -227,57 +229,92 @@ class Run(Readable):
             task is self.knowledge and predictor.approximation and isinstance(predictor, ByRules)
         ):
             predictor = applying(self._knowledge_of(task))
+            carry_over(self.model.predictor, predictor)
         return Model(perception, predictor.to(perception.order.device))
 
-    def read(self, data: Data, *, task: Task | None = None, labelled: bool = True) -> Examples:
-        """`data` as the run's own was read, to use more than once. `predict` needs no labels."""
+    def read(
+        self,
+        data: Data,
+        *,
+        task: Task | None = None,
+        labelled: bool = True,
+        intervene: bool = False,
+    ) -> Examples:
+        """`data` as the run's own was read, to use more than once. `predict` needs no labels.
+
+        Without `labelled`, concept cells are read only for `intervene`.
+        """
         knowledge = self._knowledge_of(task)
+        if intervene and not labelled:
+            return with_concepts(knowledge, data, self.reader())
         return read_examples(knowledge, data, labelled=labelled, reader=self.reader())
 
-    def _read_and_warn(self, data: Data, task: Task | None, *, labelled: bool) -> Examples:
+    def _read_and_warn(
+        self, data: Data, task: Task | None, *, labelled: bool, intervene: bool = False
+    ) -> Examples:
         """Warnings are logged, unless the caller has them already."""
-        examples = self.read(data, task=task, labelled=labelled)
+        examples = self.read(data, task=task, labelled=labelled, intervene=intervene)
         for warning in examples.warnings:
             if not (isinstance(data, Examples) and warning in data.warnings):
                 logging.getLogger("longway").warning(warning)
         return examples
 
     def predict(
-        self, data: Data, *, task: Task | None = None, probabilities: bool = False
+        self,
+        data: Data,
+        *,
+        task: Task | None = None,
+        probabilities: bool = False,
+        intervene: bool = False,
     ) -> dict[str, list[Any]]:
         """A row for each of `data`, by column: each concept and label NAME, and `NAME_confidence`.
 
         Confidences are spread over the rival readings. With any `rivals.cautions`, they may still
         be too high. Where inference is approximate, a last column `rules_hold` marks the rows for
-        which no valid concepts were found as false.
+        which no valid concepts were found as false. A cell past the end of its array is None.
 
         Args:
             data: a table's path, a data frame or a data set; or the file of the task's only input.
             task: other rules on the same concepts, to apply in place of the run's own.
             probabilities: add a column `NAME=VALUE` for each value.
+            intervene: take the filled concept cells of `data` as true, and let the rest follow.
         """
         model = self._under(task)
         knowledge = model.knowledge
-        slots = knowledge.concept_slots + knowledge.label_slots
-        if probabilities and (n := sum(len(knowledge.slots[s].domain) for s in slots)) > _COLUMNS:
-            raise LimitError(
-                f"the probabilities would take {n:,} columns. The limit is {_COLUMNS:,}."
-            )
-        examples = self._read_and_warn(data, knowledge, labelled=False)
-        found = predict(model, examples, doubt=self.doubt, of_labels=probabilities)
-        columns: dict[str, list[Any]] = {}
-        for slot in slots:
-            name = knowledge.slots[slot].name
-            values = knowledge.slots[slot].domain.values
-            columns[name] = [values[position] for position in found.positions[:, slot].tolist()]
-            columns[companion(knowledge, name, "confidence")] = found.confidence[:, slot].tolist()
-            if probabilities:
-                by_value = zip(values, found.probabilities[slot].T.tolist(), strict=True)
-                columns |= {f"{name}={show(value)}": own for value, own in by_value}
-        if model.predictor.approximation:
-            name = "rules:hold" if "rules_hold" in columns else "rules_hold"
-            columns[name] = consistent(knowledge, found.positions).tolist()
-        return columns
+        if probabilities:
+            require_few_values(knowledge)
+        examples = self._read_and_warn(data, knowledge, labelled=False, intervene=intervene)
+        found = predict(
+            model, examples, doubt=self.doubt, of_labels=probabilities, intervene=intervene
+        )
+        approximate = bool(model.predictor.approximation)
+        return columns_of(knowledge, found, probabilities=probabilities, approximate=approximate)
+
+    def explain(
+        self,
+        data: Data,
+        row: int,
+        *,
+        task: Task | None = None,
+        intervene: bool = False,
+        alternatives: int = 3,
+        time_limit: float | None = DEFAULT_SECONDS,
+    ) -> Explanation:
+        """One row's prediction, the concepts that force its label, and what would alter that.
+
+        Args:
+            row: as `ask` numbers it. Under a header in row 1, the first is 2. Data frames and data
+                sets count from 0.
+            task, intervene: as for `predict`.
+            alternatives: how many of the next most likely concept vectors to give.
+            time_limit: in seconds, for the searches. They then report what is known.
+        """
+        if type(alternatives) is not int or alternatives < 0:
+            raise LongwayError(f"alternatives must be a whole number from 0, not {alternatives!r}.")
+        model = self._under(task)
+        examples = one_row(model.knowledge, data, row, self.reader(), concepts=intervene)
+        explainer = Explainer(model, examples, self.doubt, intervene=intervene)
+        return explainer.explanation(alternatives, Clock(time_limit))
 
     def score(self, data: Data, *, task: Task | None = None) -> dict[str, float]:
         """Metrics over all rows of `data`, whatever their split."""

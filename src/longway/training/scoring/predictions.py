@@ -1,6 +1,6 @@
 """A model's predictions for every row, and their scores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +18,7 @@ from longway.nn.model import Model, evaluating
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.training.scoring.interventions import Intervention, filled_cells, require_kept
 from longway.training.scoring.rivals import Doubt
 from longway.training.scoring.surveys import batch_rows
 
@@ -43,12 +44,14 @@ def predict(
     *,
     doubt: Doubt | None = None,
     of_labels: bool = False,
+    intervene: bool = False,
 ) -> Predictions:
     """The values are the model's own. With `doubt`, their probabilities allow for rival readings.
 
     Args:
         among: by variable, the positions from which `restricted` is chosen.
         of_labels: keep the probabilities of the labels' values too.
+        intervene: take the concepts that `examples` have as true.
     """
     knowledge = examples.knowledge
     kept = knowledge.concept_slots + (knowledge.label_slots if of_labels else ())
@@ -61,52 +64,75 @@ def predict(
     size = batch_rows(examples)
     if every_value := bool(of_labels or among):
         size = min(size, 1 + _VALUES_PER_BATCH // sum(len(s.domain) for s in knowledge.slots))
-    for start, batch in zip(range(0, len(examples), size), examples.batches(size), strict=True):
-        batch = codec.on_device(batch, model.perception.order.device)
+    cells = filled_cells(examples) if intervene else np.full_like(examples.values, UNKNOWN)
+    filled = (cells[:, knowledge.concept_slots] != UNKNOWN).any(axis=1)
+    for rows, kind in _batches(filled, size):
+        batch = codec.on_device(examples.batch(rows), model.perception.order.device)
         with evaluating(model), torch.no_grad():
-            logits, log_marginals = _marginals(model, batch, doubt)
-            _require_numbers(ConceptDistribution.of(knowledge, logits), examples, start)
-            result = model.predictor.predict(model.with_given(logits, batch))
-            marginals = log_marginals(None if every_value else result)
+            outcome = kind(model, batch, doubt)
+            _require_numbers(ConceptDistribution.of(knowledge, outcome.logits), examples, rows)
+            result = outcome.predict()
+            marginals = outcome.log_marginals(None if every_value else result)
         for name, variable in (knowledge.concepts | knowledge.labels).items():
-            values, rows = result[name], len(result[name])
-            cells = slice(start, start + rows), slice(variable.slots.start, variable.slots.stop)
-            positions = codec.positions(variable, values, (rows,), values)
-            log_probs = marginals[name].reshape(rows, len(variable.slots), -1)
-            found.positions[cells] = positions.cpu()
+            values, own = result[name], (rows, slice(variable.slots.start, variable.slots.stop))
+            positions = codec.positions(variable, values, (len(rows),), values)
+            log_probs = marginals[name].reshape(len(rows), len(variable.slots), -1)
+            found.positions[own] = positions.cpu()
             if variable.role == "label" and not every_value:
                 positions = torch.zeros_like(positions)
-            found.confidence[cells] = _chances(codec.picked(log_probs, positions))
-            for slot, own in zip(variable.slots, log_probs.unbind(1), strict=True):
+            found.confidence[own] = _chances(codec.picked(log_probs, positions))
+            for slot, of_slot in zip(variable.slots, log_probs.unbind(1), strict=True):
                 if slot in found.probabilities:
-                    found.probabilities[slot][cells[0]] = _chances(own)
+                    found.probabilities[slot][rows] = _chances(of_slot)
             if among:
                 best = log_probs[..., among[name]].argmax(-1).cpu()
-                found.restricted[cells] = np.array(among[name])[best.numpy()]
+                found.restricted[own] = np.array(among[name])[best.numpy()]
+    if filled.any():
+        require_kept(model, examples, cells, found.positions)
+        found.confidence[cells != UNKNOWN] = 1  # whatever rounding or sampling has made of it
     return found
 
 
-def _marginals(
-    model: Model, batch: Batch, doubt: Doubt | None
-) -> tuple[Batch, Callable[[Batch | None], Batch]]:
-    """The model's own logits, and `Model.log_marginals` as a function of its `values`."""
-    if doubt is None or not doubt.mean:
-        logits = model(batch)
-        return logits, partial(model.log_marginals, logits, batch)
-    perception = model.perception
-    outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
-    return perception.named(outputs), partial(doubt.log_marginals, model, outputs, batch)
+class _Plain:
+    """What a model makes of a batch, as `Intervention` has it."""
+
+    def __init__(self, model: Model, batch: Batch, doubt: Doubt | None) -> None:
+        self._model, self._batch = model, batch
+        if doubt is None or not doubt.mean:
+            self.logits: Batch = model(batch)
+            self.log_marginals = partial(model.log_marginals, self.logits, batch)
+        else:
+            perception = model.perception
+            outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
+            self.logits = perception.named(outputs)
+            self.log_marginals = partial(doubt.log_marginals, model, outputs, batch)
+
+    def predict(self) -> Batch:
+        return self._model.predictor.predict(self._model.with_given(self.logits, self._batch))
+
+
+def _batches(
+    filled: NDArray[np.bool_], size: int
+) -> Iterator[tuple[NDArray[np.int64], type[_Plain] | type[Intervention]]]:
+    """The rows of each batch, and how it is predicted. A row with no filled cell stays plain."""
+    plain, others = np.flatnonzero(~filled), np.flatnonzero(filled)
+    yield from ((plain[start : start + size], _Plain) for start in range(0, len(plain), size))
+    yield from (
+        (others[start : start + size], Intervention) for start in range(0, len(others), size)
+    )
 
 
 def _chances(log_probs: Tensor) -> Tensor:
     return log_probs.exp().clamp(max=1).to("cpu", torch.float32)
 
 
-def _require_numbers(concepts: ConceptDistribution, examples: Examples, start: int) -> None:
+def _require_numbers(
+    concepts: ConceptDistribution, examples: Examples, rows: NDArray[np.int64]
+) -> None:
     for name, marginal in concepts.log_marginals().items():
         if len(wrong := marginal.isnan().nonzero()):
             raise DataError(
-                f"{examples.place(start + int(wrong[0, 0]))}: the model gives NaN for {name!r}. "
+                f"{examples.place(rows[int(wrong[0, 0])])}: the model gives NaN for {name!r}. "
                 "Check this row's inputs. If the training diverged, lower the learning rate."
             )
 
