@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from longway import Knowledge
-from longway.explaining import listing
+from longway.explaining import listing, subsets
 from longway.explaining.case import Case
 from longway.explaining.listing import Listing
 from longway.explaining.paths import ShortestPaths
@@ -70,6 +70,13 @@ def test_against_every_model(seed):
             smaller = itertools.combinations(case.concepts, size - 1)
             assert not any(forces(case, others, slots) for slots in smaller)
 
+        everything, whole = set(case.concepts), case.forms.whole()
+        by_subsets = subsets.smallest(case, whole, everything, Clock(None))
+        assert len(by_subsets) == size and forces(case, others, by_subsets)
+        if oracle != "paths":  # from the worst start
+            by_hitting_sets = found._smallest(everything, [])
+            assert len(by_hitting_sets) == size and forces(case, others, by_hitting_sets)
+
         def cost(model, case=case):
             log_prob = sum(case.log_probs[slot][model[slot]] for slot in case.concepts)
             return (model != case.model)[case.concepts].sum(), -log_prob
@@ -95,10 +102,10 @@ class Countdown(Clock):
 
 
 def test_a_search_that_is_cut_short_claims_only_what_it_proved():
-    case, others = next(found for found in cases(3) if len(found[1]))
+    case, others = next(found for found in cases(6) if len(found[1]))
     fewest = (others != case.model)[:, case.concepts].sum(1).min()
     claims = set()
-    for looks in range(0, 24, 2):
+    for looks in range(60):
         found = searches(case, "solver", clock := Countdown(100))
         clock.looks = looks
         forcing = found.forcing()

@@ -20,6 +20,8 @@ class Listing:
         self._case, self._clock = case, clock
         price = case.forms.lister.price
         self._budget = min(_MOST_ROWS, _OPERATIONS // price)
+        self.short = self._budget // 20
+        """So many rows take only a moment."""
         self._chunk = max(1, min(_CHUNK_OPERATIONS // price, _CHUNK_CELLS // len(case.model)))
 
     def _changing(self, slots: Sequence[int]) -> Rows:
@@ -57,7 +59,10 @@ class Listing:
             ways = [same + others * less for same, less in zip([*ways, 0], [0, *ways], strict=True)]
         for distance, tried in enumerate(itertools.accumulate(ways[1:]), 1):
             if distance > 1 and tried > self._budget:
-                raise LimitError(f"there are too many ways to change {distance} concepts to try")
+                raise LimitError(
+                    f"the rules are not compiled, and there are too many ways to change {distance} "
+                    "concepts to try them all"
+                )
             yield distance
 
     def find(self, free: Collection[int]) -> Rows | None:

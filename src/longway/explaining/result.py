@@ -11,7 +11,7 @@ from longway.text import Readable, grid, section, wrapped
 Values = dict[str, Value]
 """By column, such as `a` or `n[0]`."""
 
-_MOST_LINES, _MOST_CELLS = 24, 24
+_MOST_LINES, _MOST_CELLS, _MOST_LABELS = 24, 24, 12
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Explanation(Readable):
                 f"{self.source}, row {self.row}{given}",
                 *section("Label", self._table(self.labels)),
                 *section("Concepts", self._table(self.concepts)),
-                *section("Alternatives", wrapped(map(_alternative, self.alternatives))),
+                *section("Alternatives", wrapped(map(self._alternative, self.alternatives))),
                 *section("Why", wrapped(self._why())),
                 *section("Nearest change", wrapped(self._what_if())),
                 *section("Notes", wrapped(self.notes)),
@@ -137,13 +137,20 @@ class Explanation(Readable):
             "found": "Another change may have fewer concepts.",
         }[change.proved]
         cells = {n: f"{show(v)} (not {show(self.concepts[n])})" for n, v in change.concepts.items()}
-        return [
-            f"With {spell(cells, _MOST_CELLS)}, the rules admit {spell(change.labels)}. {proved}"
-        ]
+        label = _other_label(change.labels, (self.reason or self).labels)
+        return [f"With {spell(cells, _MOST_CELLS)}, the rules admit {label}. {proved}"]
+
+    def _alternative(self, other: Alternative) -> str:
+        chance = other.probability
+        text = f"{f'{chance:.1%}' if chance >= 0.001 else '<0.1%':>5}  {spell(other.concepts)}"
+        if other.labels is None:
+            return f"{text}, which breaks the rules"
+        return f"{text}, with {_other_label(other.labels, self.labels)}" if other.labels else text
 
 
-def _alternative(other: Alternative) -> str:
-    text = f"{other.probability:5.1%}  {spell(other.concepts)}"
-    if other.labels is None:
-        return f"{text}, which breaks the rules"
-    return f"{text}, with {spell(other.labels)}" if other.labels else text
+def _other_label(labels: Values, before: Values) -> str:
+    """Of a long one, only the cells that differ."""
+    if len(labels) <= _MOST_LABELS:
+        return spell(labels)
+    differing = {name: value for name, value in labels.items() if before.get(name) != value}
+    return spell(differing) or "the same label"

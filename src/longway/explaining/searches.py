@@ -3,6 +3,9 @@
 The two are dual: a set forces the label just when it has a changed concept of every counterexample.
 """
 
+import contextlib
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,10 +13,12 @@ from functools import cached_property
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from longway.errors import LimitError
+from longway.explaining import subsets
 from longway.explaining.case import Case, Nearest, Oracle
 from longway.explaining.listing import Listing
 from longway.explaining.paths import ShortestPaths
 from longway.explaining.solving import Solving
+from longway.knowledge.diagram import Rows
 from longway.shortcuts.problem.clock import Clock, OutOfTimeError, why_stopped
 from longway.shortcuts.search.hitting import cheapest
 
@@ -58,12 +63,18 @@ class Searches:
     def _oracle(self) -> Oracle:
         """Compiling gets part of the time, since listing needs none."""
         case, forms, clock = self._case, self._case.forms, self._clock
-        with clock.share(0.7):
+        with clock.share(0.8):
             if forms.compiles_quickly:
                 return ShortestPaths(case, forms.whole(), clock)
             if forms.atoms is not None:
                 return Solving(case, clock)
         return self._listing
+
+    def _find(self, free: set[int]) -> Rows | None:
+        """Large rules are not compiled for a question that a short listing settles."""
+        forms = self._case.forms
+        is_short = math.prod(forms.sizes[slot] for slot in free) <= self._listing.short
+        return (self._listing if is_short and forms.at_hand is None else self._oracle).find(free)
 
     @cached_property
     def _necessary(self) -> set[int]:
@@ -82,20 +93,24 @@ class Searches:
 
     def forcing(self) -> Outcome[Forcing]:
         """It always has a `best`: at worst, all the concepts."""
-        return self._last(self._ever_smaller())
+        everything = Forcing(list(self._case.concepts), "sufficient")
+        return self._last(itertools.chain([everything], self._ever_smaller()))
 
     def _ever_smaller(self) -> Iterator[Forcing]:
-        """Deletion gives a minimal set, and then implicit hitting sets give a smallest one."""
+        """Deletion gives a minimal set. Subset construction or hitting sets give a smallest one."""
         case, everything = self._case, set(self._case.concepts)
-        yield Forcing(sorted(everything), "sufficient")
         kept, conflicts = set(everything), [[slot] for slot in sorted(self._necessary)]
-        doubtful_first = sorted(
-            everything - self._necessary, key=lambda s: (case.log_probs[s][case.model[s]], s)
-        )
+        with contextlib.suppress(LimitError):
+            for conflict in self._disjoint_conflicts(everything - self._necessary):
+                conflicts.append(conflict)
+            if len(conflicts) == len(self._necessary):
+                yield Forcing(sorted(self._necessary), "smallest")
+                return
+        lower_bound = len(conflicts)  # since they are disjoint so far
         too_large = None
-        for slot in doubtful_first:
+        for slot in self._dispensable_first(conflicts):
             try:
-                found = self._oracle.find(everything - kept | {slot})
+                found = self._find(everything - kept | {slot})
             except LimitError as error:  # another concept may still be settled
                 too_large = error
                 continue
@@ -104,19 +119,39 @@ class Searches:
                 yield Forcing(sorted(kept), "sufficient")
             else:
                 conflicts.append(case.changed(found))
-        if too_large is not None:
+        if too_large is not None and len(kept) > lower_bound:
             raise too_large
         yield Forcing(sorted(kept), "minimal")
-
-        while len(hitting := self._hitting(conflicts)) < len(kept):
-            if (found := self._oracle.find(everything - hitting)) is None:
-                kept = hitting
-            free = everything - hitting
-            while found is not None:  # disjoint conflicts raise the lower bound fastest
-                conflicts.append(case.changed(found))
-                free.difference_update(conflicts[-1])
-                found = self._oracle.find(free)
+        if len(kept) > lower_bound:
+            kept = self._smallest(kept, conflicts)
         yield Forcing(sorted(kept), "smallest")
+
+    def _disjoint_conflicts(self, free: set[int]) -> Iterator[list[int]]:
+        """A *conflict* is the concepts that one counterexample changes."""
+        while (found := self._find(free)) is not None:
+            yield (conflict := self._case.changed(found))
+            free = free.difference(conflict)
+
+    def _dispensable_first(self, conflicts: list[list[int]]) -> list[int]:
+        """Those in large conflicts or in none have least effect. Then the doubtful come first."""
+        case, sizes = self._case, {slot: len(own) for own in conflicts for slot in own}
+        return sorted(
+            (slot for slot in case.concepts if slot not in self._necessary),
+            key=lambda slot: (-sizes.get(slot, math.inf), case.log_probs[slot][case.model[slot]]),
+        )
+
+    def _smallest(self, known: set[int], conflicts: list[list[int]]) -> set[int]:
+        """`known` forces the label. The general method is that of implicit hitting sets."""
+        case = self._case
+        if isinstance(self._oracle, ShortestPaths):
+            found = subsets.smallest(case, case.forms.whole(), known, self._clock)
+            if found is not None:
+                return found
+        while len(hitting := self._hitting(conflicts)) < len(known):
+            if not (more := list(self._disjoint_conflicts(set(case.concepts) - hitting))):
+                return hitting
+            conflicts += more
+        return known
 
     def _hitting(self, conflicts: list[list[int]]) -> set[int]:
         """A smallest set with a slot of each conflict. No set that forces the label is smaller."""

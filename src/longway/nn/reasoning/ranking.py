@@ -26,9 +26,10 @@ from longway.knowledge import deadline
 from longway.nn.reasoning.concepts import join_logits
 from longway.nn.reasoning.engines.base import CHUNK_CELLS, Engine, precise
 
-_REGIONS_AT_ONCE = 8
-_SPARE_VECTORS = 5000
-"""How many more vectors than the k of each component may be looked at for one row."""
+_REGIONS_AT_ONCE = 4
+"""That doubles while the bounds prove too loose to give the next vector."""
+_SPARE_VECTORS = 2000
+"""How many more vectors than k each component may list for one row."""
 _TIE = 1e-9
 
 Vector = tuple[int, ...]
@@ -75,6 +76,8 @@ class _Lawler:
         self._scores = scores
         self._from_slot = np.append(scores.max(axis=1)[::-1].cumsum()[::-1], 0)
         self._heap = [_Region(-self._from_slot[0], (), 0, frozenset())]
+        self._at_once = _REGIONS_AT_ONCE
+        self.listed = 0
 
     @property
     def bound(self) -> float:
@@ -93,9 +96,12 @@ class _Lawler:
         """Take out the regions that must be solved before the list can go on."""
         if self._heap and self._heap[0].solved:
             self._split(heapq.heappop(self._heap))
+            self.listed += 1
+            self._at_once = _REGIONS_AT_ONCE
         regions: list[_Region] = []
-        while self._heap and not self._heap[0].solved and len(regions) < _REGIONS_AT_ONCE:
+        while self._heap and not self._heap[0].solved and len(regions) < self._at_once:
             regions.append(heapq.heappop(self._heap))
+        self._at_once += len(regions)
         return regions
 
     def put_back(self, region: _Region, best: Vector) -> None:
@@ -141,7 +147,7 @@ class _Row:
     def next_regions(self) -> Iterator[tuple[_Lawler, _Region]]:
         """Nothing once the first k are known."""
         while not self._is_done():
-            if len(self._seen) > _SPARE_VECTORS + _REGIONS_AT_ONCE * self._k * len(self.lists):
+            if max(own.listed for own in self.lists) > self._k + _SPARE_VECTORS:
                 raise LimitError(
                     f"top_k looked at {len(self._seen):,} vectors of one row, and could not tell "
                     "which come first: too many are about equally likely."

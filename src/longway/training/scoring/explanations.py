@@ -18,7 +18,7 @@ from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.engines.decoding import likeliest
 from longway.nn.reasoning.layout import Layout
-from longway.shortcuts import Clock
+from longway.shortcuts import Clock, OutOfTimeError
 from longway.tables.rows import spell
 from longway.training.scoring.interventions import Intervention
 from longway.training.scoring.predictions import predict
@@ -59,10 +59,10 @@ class Explainer:
     def explanation(self, alternatives: int, clock: Clock) -> Explanation:
         """Its searches share the `clock`."""
         knowledge, row = self._knowledge, self._row
-        others = self._alternatives(alternatives, clock) if alternatives else []
         reason, change = (
             (None, None) if (case := self._case()) is None else self._search(case, clock)
         )
+        others = self._alternatives(alternatives, clock) if alternatives else []
         shown = self._concepts + self._present(row, knowledge.label_slots)
         return Explanation(
             source=self._examples.source,
@@ -81,14 +81,13 @@ class Explainer:
     # The alternatives
 
     def _alternatives(self, count: int, clock: Clock) -> list[Alternative]:
-        ranking = None
         try:
-            with clock.share(0.4), clock.watching():
+            with clock.watching():
                 ranking = self._ranking(count + 1)
         except LimitError as error:
             self._notes.append(f"There are no alternatives to show: {error}")
             return []
-        if ranking is None:
+        except OutOfTimeError:
             self._notes.append("The search for alternatives was cut short by the time limit.")
             return []
         found = []
@@ -182,9 +181,10 @@ class Explainer:
 
     def _search(self, case: Case, clock: Clock) -> tuple[Reason, Change | None]:
         searches = Searches(case, clock)
+        with clock.share(0.75):
+            forcing = searches.forcing()
         with clock.share(0.6):
             nearest = searches.nearest()
-        forcing = searches.forcing()
         for goal, outcome in (("a smallest set", forcing), ("the nearest change", nearest)):
             if outcome.stopped:
                 self._notes.append(f"The search for {goal} was cut short: {outcome.stopped}.")
