@@ -102,10 +102,9 @@ class Countdown(Clock):
 
 
 def test_a_search_that_is_cut_short_claims_only_what_it_proved():
-    case, others = next(found for found in cases(6) if len(found[1]))
-    fewest = (others != case.model)[:, case.concepts].sum(1).min()
     claims = set()
-    for looks in range(60):
+    for (case, others), looks in itertools.product([*cases(0), *cases(9)], range(0, 50, 3)):
+        fewest = (others != case.model)[:, case.concepts].sum(1).min(initial=len(case.model))
         found = searches(case, "solver", clock := Countdown(100))
         clock.looks = looks
         forcing = found.forcing()

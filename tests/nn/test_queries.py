@@ -117,7 +117,7 @@ def test_against_every_model(engine, seed, components):
         (case.result, case.chances, partly),
         (conditioned, after, (case.labels, None)),
     ]:
-        check_ranking(case, result, chances, labels, mask, 4)
+        check_ranking(case, result, chances, labels, mask, 3)
         posterior = case.by(knowledge.concept_slots, chances * truth.agreeing(labels, mask))
         same_with_gradients(result.entropy(labels, mask=mask), entropy_of(posterior), case.leaves)
     expected = entropy_of(case.by(knowledge.label_slots, after))
@@ -171,3 +171,34 @@ def test_what_is_refused(monkeypatch):
     result = Reasoner(loose)({"a": torch.zeros(4), "b": torch.zeros(4)})
     with pytest.raises(LimitError, match="about equally likely"):
         result.top_k(1, {"y": torch.tensor(6)})
+
+
+def test_priors_and_cells_past_the_end():
+    tables = {"concepts": {"d": "0..1[1..2]", "h": "bool"}, "priors": {"h": 0.25}}
+    knowledge = Knowledge(**tables, labels={"y": "0..3"}, rules={"r": "y == sum(d) + h"})
+    chances = torch.tensor([[[0.9, 0.1], [0.5, 0.5]], [[0.1, 0.9], [0.5, 0.5]]]).double()
+    either = ConceptDistribution(knowledge, [{"d": own.log()} for own in chances])
+    result = Reasoner(knowledge)(either, {"len(d)": torch.tensor(1)})
+    assert result.top_k(5).log_probs.exp().tolist() == pytest.approx(
+        [3 / 8] * 2 + [1 / 8] * 2 + [0]
+    )
+    assert result.entropy() == pytest.approx(
+        math.log(2) - 0.25 * math.log(0.25) - 0.75 * math.log(0.75)
+    )
+    padded = {"d": torch.tensor([1, 1]), "h": torch.tensor(True)}
+    assert result.log_posterior(padded).exp() == pytest.approx(1 / 8)
+    assert result.conditioned(padded).log_prob({"y": torch.tensor(2)}) == pytest.approx(0)
+
+
+def test_with_no_shown_concept_the_labels_give_the_batch():
+    tables = {"concepts": {"a": "bool", "b": "bool"}, "priors": {"a": 0.25, "b": {"learn": 0.5}}}
+    reasoner = Reasoner(Knowledge(**tables, labels={"y": "0..2"}, rules={"r": "y == a + b"}))
+    result, labels = reasoner({}), {"y": torch.tensor([[0, 1, 2]])}
+    assert result.log_prob(labels).exp().tolist() == [pytest.approx([3 / 8, 1 / 2, 1 / 8])]
+    assert result.posterior(labels=labels)["a"].tolist() == [pytest.approx([0, 0.25, 1])]
+    assert result.top_k(1, labels).concepts["b"].tolist() == [[[0], [1], [1]]]
+    assert result.entropy(labels).shape == (1, 3) and result.mode["y"].shape == ()
+    known = result.conditioned({"a": torch.tensor([True, False])})
+    assert known.log_prob({"y": torch.tensor([2, 2])}).exp().tolist() == pytest.approx([0.5, 0])
+    result.log_prob(labels).sum().backward()
+    assert reasoner.priors.shift("b").grad.any()

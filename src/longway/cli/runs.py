@@ -118,7 +118,7 @@ def continual(
 
 
 def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
-    findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt"})
+    findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt", "priors"})
     if run.record.stream:
         findings["stream"] = run.record.stream.summary()
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
@@ -175,6 +175,11 @@ def predict(
         warnings.append(approximation)
         if broken := list(columns.values())[-1].count(False):
             warnings.append(f"{broken:,} row(s) break the rules. The last column marks them.")
+    if intervene and task is None and isinstance(loaded.model.predictor, lw.nn.ConceptBottleneck):
+        warnings.append(
+            "The labels are a head's, which follows a filled cell only as far as it has learnt to. "
+            "To apply the rules instead, pass the task file as --task."
+        )
     if not loaded.answers.ledger.applied:
         warnings.append(
             "The latest answers are kept, but not applied yet. `longway ask` does that."

@@ -9,11 +9,10 @@ import numpy as np
 
 from longway.data.examples import Examples
 from longway.data.inputs.reader import InputReader
-from longway.data.items import record_of
+from longway.data.items import lengths_of, record_of
 from longway.data.loading import Data, _is_an_input, read_examples, table_in
 from longway.errors import DataError
 from longway.knowledge import Knowledge
-from longway.knowledge.diagram import UNKNOWN
 from longway.tables.opening import is_table, table_of
 from longway.tables.rows import misspelt, read_values
 from longway.tables.table import Table
@@ -31,7 +30,8 @@ def with_concepts(knowledge: Knowledge, data: Data, reader: InputReader) -> Exam
     if isinstance(source, Table):
         examples = _filled_from(source, examples)
     elif not isinstance(source, Examples | str | Path):
-        records = (record_of(knowledge, source[row]) for row in range(len(examples)))
+        items = ((source[row], examples.place(row)) for row in range(len(examples)))
+        records = (lengths_of(knowledge, *own) | record_of(knowledge, own[0]) for own in items)
         examples = _filled_from(table_of(knowledge, records, examples.source), examples)
     empty = f"{examples.source}: no concept cell is filled in, so nothing was taken as true."
     if examples.annotated or empty in examples.warnings:
@@ -40,10 +40,9 @@ def with_concepts(knowledge: Knowledge, data: Data, reader: InputReader) -> Exam
 
 
 def _filled_from(table: Table, examples: Examples) -> Examples:
-    knowledge, values = examples.knowledge, examples.values.copy()
-    slots = knowledge.concept_slots
-    values[:, slots] = read_values(knowledge, table, slots=slots)[:, slots]
-    values[knowledge.declared.absent(values)] = UNKNOWN
+    knowledge = examples.knowledge
+    slots, given = knowledge.concept_slots, knowledge.given_slots
+    values = read_values(knowledge, table, filled=given, slots=slots + given)
     used = [name for own in examples.formats.values() for name in getattr(own, "columns", ())]
     near = misspelt(table, [knowledge.slots[slot].name for slot in slots], used)
     warnings = (*examples.warnings, *(f"{text} It was not used." for text in near))
@@ -56,7 +55,7 @@ def one_row(
     """The row that `data` knows by the number `row`. No other row's inputs are read."""
     source, name = _opened(knowledge, data), None
     if isinstance(source, Table):
-        source = source.rows([_index(source.name, source.lines, row)])
+        source = source.rows([_index(source.name, list(source.lines), row)])
     elif isinstance(source, Examples):
         source = source.rows([_index(source.source, source.lines.tolist(), row)])
     elif hasattr(source, "__getitem__") and not isinstance(source, str | Mapping):

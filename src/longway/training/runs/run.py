@@ -49,6 +49,7 @@ from longway.training.runs.writing import Start, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
 from longway.training.scoring.explanations import Explainer
 from longway.training.scoring.predictions import predict, scores
+from longway.training.scoring.priors import PriorValues
 from longway.training.scoring.rivals import NOT_SEARCHED, Doubt, Rivals
 from longway.training.scoring.verdicts import Method
 
@@ -130,6 +131,11 @@ class Run(Readable):
         return self.evaluation.metrics
 
     @property
+    def priors(self) -> dict[str, PriorValues]:
+        """By concept, the distribution of each that no input shows: as stated, or as learnt."""
+        return self.evaluation.priors
+
+    @property
     def warnings(self) -> list[str]:
         """What looked wrong in the data, or in the result."""
         return self.record.warnings
@@ -151,6 +157,7 @@ class Run(Readable):
             [
                 grid(rows),
                 *section("Stream", [grid(stream)] if stream else []),
+                *section("Priors", wrapped(evaluation.priors_in_words())),
                 *section("Audit", findings),
                 *section("Readings", wrapped(self.rivals.sentences)),
                 *section("Warnings", wrapped(self.warnings + self.rivals.warnings)),

@@ -140,7 +140,7 @@ def _require_numbers(
 def accuracies(examples: Examples, positions: Rows) -> dict[str, float]:
     """`y`: the share of rows with all their known labels right. `c`: of known concept cells."""
     known, right = examples.values != UNKNOWN, examples.values == positions
-    labels, concepts = examples.knowledge.label_slots, examples.knowledge.concept_slots
+    labels, concepts = examples.knowledge.label_slots, examples.knowledge.shown_slots
     hits = {
         "y": (right | ~known)[:, labels].all(axis=1)[known[:, labels].any(axis=1)],
         "c": right[:, concepts][known[:, concepts]],
@@ -170,11 +170,11 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
     """Metrics over the cells whose truth is known.
 
     `label_accuracy` needs all of a row's labels right, and `concept_accuracy` counts cells. F1 and
-    collapse are means over the groups of `kinds`.
+    collapse are means over the groups of `kinds`. Concepts that no input shows are not scored.
     """
     knowledge, result = examples.knowledge, {}
     accuracy = accuracies(examples, predictions.positions)
-    for role, slots in (("label", knowledge.label_slots), ("concept", knowledge.concept_slots)):
+    for role, slots in (("label", knowledge.label_slots), ("concept", knowledge.shown_slots)):
         true, guess, confidence = known_cells(
             examples, slots, predictions.positions, predictions.confidence
         )
@@ -196,7 +196,7 @@ def scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
 
 def _proper_scores(examples: Examples, predictions: Predictions) -> dict[str, float]:
     """The concepts' log loss and Brier score, as means over the cells whose truth is known."""
-    known = {s: examples.values[:, s] != UNKNOWN for s in examples.knowledge.concept_slots}
+    known = {s: examples.values[:, s] != UNKNOWN for s in examples.knowledge.shown_slots}
     pairs = [
         (examples.values[rows, slot], np.nan_to_num(predictions.probabilities[slot][rows]))
         for slot, rows in known.items()
