@@ -6,26 +6,22 @@ import torch
 from torch import Tensor
 
 from longway.nn.reasoning.concepts import mixed
-from longway.nn.reasoning.engines.base import CHUNK_CELLS, Engine
+from longway.nn.reasoning.engines.base import CHUNK_CELLS
+from longway.nn.reasoning.query import Query
 
 
 class JointLabels:
     """A combination is a position of the widest label slot, and an *option* for all the others.
 
     Raises `LimitError` if there are too many.
-
-    Args:
-        logits, evidence: as an engine takes them, for each component in turn.
-        log_weights: those of a mixture.
     """
 
-    def __init__(
-        self, engine: Engine, logits: Tensor, evidence: Tensor, log_weights: Tensor | None
-    ) -> None:
-        self._engine, self._log_weights = engine, log_weights
+    def __init__(self, query: Query) -> None:
+        engine, concepts, logits, evidence = query
+        self._engine, self._log_weights = engine, concepts.log_weights
         self._widest, options = engine.label_options()
         self._options = options.to(logits.device)
-        count = 1 if log_weights is None else len(log_weights)
+        count = len(concepts.components)
         shape = count, len(logits) // count
         givens = engine.layout.labels.start - engine.layout.concepts
         self._logits = logits.unflatten(0, shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
@@ -13,14 +13,15 @@ from torch.nn import functional
 
 from longway.errors import DataError, LongwayError
 from longway.knowledge.variables import Variable
-from longway.nn.reasoning import codec, entropy
+from longway.nn.reasoning import codec, entropy, marginals
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
-from longway.nn.reasoning.engines.base import CHUNK_CELLS, Marginals
 from longway.nn.reasoning.evidence import conditioned, within_lengths
 from longway.nn.reasoning.joint_labels import JointLabels
-from longway.nn.reasoning.logspace import divided, logsumexp, with_gumbel
-from longway.nn.reasoning.ranking import TopK, ranked
+from longway.nn.reasoning.logspace import divided, with_gumbel
+from longway.nn.reasoning.query import Query
+from longway.nn.reasoning.ranking import TopK, top_k
+from longway.nn.reasoning.repeating import batch_shape_of, repeated, repeated_concepts
 
 if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner
@@ -41,7 +42,13 @@ def _batched(
     ) -> _Result:
         if not (self.batch_shape or self._reasoner.knowledge.shown):
             passed = [*args, *(own for key, own in kwargs.items() if key != "mask")]
-            self = self._repeated_for([own for own in passed if isinstance(own, Mapping)])
+            values = [own for own in passed if isinstance(own, Mapping)]
+            if batch := batch_shape_of(self._reasoner.knowledge, values):
+                concepts, given = (
+                    repeated_concepts(self._concepts, batch),
+                    repeated(self._given, batch),
+                )
+                self = LabelDistribution(self._reasoner, concepts, given, self._generator)
         return query(self, *args, **kwargs)
 
     return batched
@@ -80,33 +87,15 @@ class LabelDistribution:
         kind = "exact" if self.exact else f"approximate ({self.inference})"
         return f"LabelDistribution(batch_shape={self.batch_shape}, {kind})"
 
-    def _repeated_for(self, passed: Iterable[Tensors]) -> LabelDistribution:
-        """A distribution with no batch axes, repeated for each row of the first value passed."""
-        knowledge, before = self._reasoner.knowledge, self._concepts
-        shapes = (
-            tuple(own.shape[: own.dim() - len(knowledge.variable(name).shape)])
-            for values in passed
-            for name, own in zip(values, map(torch.as_tensor, values.values()), strict=True)
-        )
-        if not (batch := next(shapes, ())):
-            return self
-
-        def repeated(values: Tensors) -> dict[str, Tensor]:
-            tensors = {name: torch.as_tensor(own) for name, own in values.items()}
-            return {name: own.expand((*batch, *own.shape)) for name, own in tensors.items()}
-
-        concepts = before.revised(repeated)
-        concepts.batch_shape = batch
-        if before.log_weights is not None:
-            concepts.log_weights = before.log_weights.expand(-1, math.prod(batch))
-        return LabelDistribution(self._reasoner, concepts, repeated(self._given), self._generator)
-
     def _evidence(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         knowledge, labels, mask = self._reasoner.knowledge, labels or {}, mask or {}
         codec.check_names([*labels, *mask], knowledge.labels, "label")
         values = {**self._given, **labels}
         found = codec.evidence(knowledge, values, mask, self.batch_shape, self._logits)
         return self._concepts.repeat(found)
+
+    def _query(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Query:
+        return Query(self._engine, self._concepts, self._logits, self._evidence(labels, mask))
 
     def potentials(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         """What a circuit of the reasoner takes: `(rows, columns)`, for each component in turn."""
@@ -172,48 +161,6 @@ class LabelDistribution:
 
     # Marginals
 
-    def _chunks(self, evidence: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Of the logits and `evidence`, so that memory stays bounded."""
-        size = max(1, CHUNK_CELLS // self._engine.cells)
-        if len(evidence) <= size:
-            yield self._logits, evidence
-        else:
-            yield from zip(self._logits.split(size), evidence.split(size), strict=True)
-
-    def _normalised(
-        self, evidence: Tensor, labels: Callable[[Marginals, slice], list[Tensor]], *, rough: bool
-    ) -> Tensor:
-        """The concepts' columns, and then those that `labels` makes of some rows."""
-        parts, totals, done = [], [], 0
-        for logits, own in self._chunks(evidence):
-            found = self._engine.marginals(logits, own, rough=rough)
-            parts.append(
-                torch.cat([found.concepts, *labels(found, slice(done, done + len(own)))], 1)
-            )
-            totals.append(found.total)
-            done += len(own)
-        columns, total = (self._concepts.mix(torch.cat(own)) for own in (parts, totals))
-        return divided(columns, total[:, None])
-
-    def _split(self, columns: Tensor, widths: dict[str, int]) -> dict[str, Tensor]:
-        """By name, for variables with so many columns for each element."""
-        variables = [self._reasoner.knowledge.variable(name) for name in widths]
-        pieces = columns.split([len(v.slots) * widths[v.name] for v in variables], 1)
-        return {
-            v.name: piece.reshape((*self.batch_shape, *v.shape, widths[v.name]))
-            for v, piece in zip(variables, pieces, strict=True)
-        }
-
-    def _dense(self, evidence: Tensor, *, rough: bool) -> dict[str, Tensor]:
-        layout = self._reasoner.layout
-
-        def dense(found: Marginals, _: slice) -> list[Tensor]:
-            pairs = zip(found.labels, layout.labels, strict=True)
-            return [masses.dense(layout.sizes[slot]) for masses, slot in pairs]
-
-        widths = {variable.name: len(variable.domain) for variable in self._variables()}
-        return self._split(self._normalised(evidence, dense, rough=rough), widths)
-
     @_batched
     def log_marginals(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
@@ -222,7 +169,7 @@ class LabelDistribution:
 
         Each has the shape `(*batch, *array_shape, n_values)`, booleans too.
         """
-        return self._dense(self._evidence(labels, mask), rough=False)
+        return marginals.of_every_value(self._query(labels, mask), rough=False)
 
     @_batched
     def log_confidences(self, labels: Tensors | None = None) -> dict[str, Tensor]:
@@ -235,16 +182,9 @@ class LabelDistribution:
             labels: a value for every label. Each then has one entry, for that value alone.
         """
         if labels is None:
-            return self._dense(self._evidence(), rough=True)
+            return marginals.of_every_value(self._query(), rough=True)
         wanted = self._reasoner.layout.of_labels(self._evidence(labels))
-
-        def picked(found: Marginals, rows: slice) -> list[Tensor]:
-            return [
-                masses.at(own) for masses, own in zip(found.labels, wanted[rows].T, strict=True)
-            ]
-
-        widths = {v.name: len(v.domain) if v.role == "concept" else 1 for v in self._variables()}
-        return self._split(self._normalised(self._evidence(), picked, rough=True), widths)
+        return marginals.at_labels(self._query(), wanted)
 
     @_batched
     def posterior(
@@ -254,12 +194,7 @@ class LabelDistribution:
 
         A boolean's is the probability of true. Where the labels are impossible, all are 0.
         """
-        concepts = self._reasoner.concepts
-        columns = self._normalised(self._evidence(labels, mask), lambda *_: [], rough=False)
-        found = self._split(columns.exp(), {name: len(v.domain) for name, v in concepts.items()})
-        return {
-            n: own[..., 1] if concepts[n].domain.kind == "bool" else own for n, own in found.items()
-        }
+        return marginals.of_concepts(self._query(labels, mask))
 
     # Decoding
 
@@ -270,7 +205,7 @@ class LabelDistribution:
         circuit of all the rules, it tries the 1,024 likeliest vectors and then asks a solver, whose
         vector is valid but may not be the best. `satisfied` tells where neither found one.
         """
-        paths = torch.cat([self._engine.best(*own) for own in self._chunks(self._evidence())])
+        paths = torch.cat([self._engine.best(*own) for own in self._query().chunks()])
         if self._concepts.log_weights is not None:
             layout = self._reasoner.layout
             by_slot = layout.by_slot(layout.log_probabilities(self._logits))
@@ -317,11 +252,9 @@ class LabelDistribution:
         """The most likely labels, jointly. With too many to compare, use `best`."""
         if not self._reasoner.labels:
             return {}
-        found = functional.pad(self._joint_labels().mode(), (self._reasoner.layout.labels.start, 0))
+        found = JointLabels(self._query()).mode()
+        found = functional.pad(found, (self._reasoner.layout.labels.start, 0))
         return self._by_name(found, self._reasoner.labels.values())
-
-    def _joint_labels(self) -> JointLabels:
-        return JointLabels(self._engine, self._logits, self._evidence(), self._concepts.log_weights)
 
     @_batched
     def top_k(self, k: int, labels: Tensors | None = None, *, mask: Tensors | None = None) -> TopK:
@@ -331,23 +264,7 @@ class LabelDistribution:
         """
         if type(k) is not int or k < 1:
             raise LongwayError(f"k must be a whole number from 1, not {k!r}.")
-        layout, evidence = self._reasoner.layout, self._evidence(labels, mask)
-        total = self._concepts.mix(self._engine.log_prob(self._logits, evidence, self._generator))
-        vectors, shares = ranked(
-            self._engine, self._logits, evidence, self._concepts.log_weights, k
-        )
-        by_slot = layout.by_slot(layout.log_probabilities(self._logits))
-        priors = by_slot.gather(
-            2, self._concepts.repeat(vectors.flatten(1)).unflatten(1, (k, -1)).mT
-        )
-        masses, shape = self._concepts.mix(priors.sum(1)) + shares, (*self.batch_shape, k)
-        if not self.exact:  # an estimate of the total may fall short of what has been found
-            total = torch.maximum(total, logsumexp(masses, 1))
-        concepts = {
-            name: codec.values_at(v, vectors[..., v.slots.start : v.slots.stop], shape)
-            for name, v in self._reasoner.concepts.items()
-        }
-        return TopK(concepts, divided(masses, total[:, None]).reshape(shape), self.exact)
+        return top_k(self._query(labels, mask), k, self._generator)
 
     # Entropies
 
@@ -359,25 +276,8 @@ class LabelDistribution:
         every vector, and are refused past 100,000: a mixture, approximate inference, and `labels`
         under rules that may admit several.
         """
-        layout, evidence = self._reasoner.layout, self._evidence(labels, mask)
-        if (reason := self._why_enumerate(labels)) is None:
-            parts = [
-                entropy.of_product(self._engine.marginals(own, seen), layout.log_probabilities(own))
-                for own, seen in self._chunks(evidence)
-            ]
-            return torch.cat(parts).reshape(self.batch_shape)
-        forms, evidence = self._reasoner.knowledge.forms, evidence[: self._rows]
-        found = entropy.by_enumeration(self._concepts, layout, forms, evidence, reason)
+        found = entropy.of_concepts(self._query(labels, mask), labelled=bool(labels))
         return found.reshape(self.batch_shape)
-
-    def _why_enumerate(self, labels: Tensors | None) -> str | None:
-        if self._concepts.log_weights is not None:
-            return "of a mixture"
-        if not self.exact:
-            return "under approximate inference"
-        if labels and not self._reasoner.deterministic:
-            return "given labels, where the rules admit several,"
-        return None
 
     def label_entropy(self) -> Tensor:
         """H(labels | x, the rules hold) in nats, of all labels jointly. It is differentiable.
@@ -385,12 +285,7 @@ class LabelDistribution:
         Like `mode`, it is refused if there are too many combinations, and is approximate if the
         inference is.
         """
-        if not self._reasoner.labels:
-            return self._logits[: self._rows, :0].sum(1).reshape(self.batch_shape)
-        masses = self._joint_labels().masses(rough=False)
-        return torch.cat([entropy.of_masses(own.flatten(1)) for own in masses]).reshape(
-            self.batch_shape
-        )
+        return entropy.of_labels(self._query()).reshape(self.batch_shape)
 
     def _variables(self) -> list[Variable]:
         return [*self._reasoner.concepts.values(), *self._reasoner.labels.values()]

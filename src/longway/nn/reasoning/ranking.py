@@ -23,8 +23,11 @@ from torch import Tensor
 
 from longway.errors import LimitError
 from longway.knowledge import deadline
+from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import join_logits
 from longway.nn.reasoning.engines.base import CHUNK_CELLS, Engine, precise
+from longway.nn.reasoning.logspace import divided, logsumexp
+from longway.nn.reasoning.query import Query
 
 _REGIONS_AT_ONCE = 4
 """That doubles while the bounds prove too loose to give the next vector."""
@@ -167,17 +170,32 @@ class _Row:
         return found + [((0,) * self._scores.shape[1], -math.inf)] * (self._k - len(found))
 
 
-@torch.no_grad()
-def ranked(
-    engine: Engine, logits: Tensor, evidence: Tensor, log_weights: Tensor | None, k: int
-) -> tuple[Tensor, Tensor]:
-    """`(rows, k, concepts)` positions, and for each vector the log share of its labels that fit.
+def top_k(query: Query, k: int, generator: torch.Generator | None) -> TopK:
+    """The search needs no gradient, and so the probabilities are worked out again."""
+    engine, concepts, logits, evidence = query
+    total = concepts.mix(engine.log_prob(logits, evidence, generator))
+    vectors, log_shares = _ranked(query, k)
+    by_slot = engine.layout.by_slot(engine.layout.log_probabilities(logits))
+    positions = vectors.mT.repeat(len(concepts.components), 1, 1)
+    masses = concepts.mix(by_slot.gather(2, positions).sum(1)) + log_shares
+    if not engine.exact:  # an estimate of the total may fall short of what has been found
+        total = torch.maximum(total, logsumexp(masses, 1))
+    shape = (*concepts.batch_shape, k)
+    values = {
+        name: codec.values_at(v, vectors[..., v.slots.start : v.slots.stop], shape)
+        for name, v in concepts.variables.items()
+    }
+    return TopK(values, divided(masses, total[:, None]).reshape(shape), engine.exact)
 
-    Args:
-        logits, evidence: as an engine takes them, for each component in turn.
-    """
+
+@torch.no_grad()
+def _ranked(query: Query, k: int) -> tuple[Tensor, Tensor]:
+    """`(rows, k, concepts)` positions, and for each vector the log share of its labels that fit."""
+    engine, concepts, logits, evidence = query
     layout, like = engine.layout, precise(logits)
-    weights = like.new_zeros(1, len(logits)) if log_weights is None else log_weights
+    weights = (
+        like.new_zeros(1, len(logits)) if concepts.log_weights is None else concepts.log_weights
+    )
     by_slot = layout.by_slot(layout.log_probabilities(like)).unflatten(0, weights.shape)
     scores = by_slot.cpu().double().nan_to_num(-math.inf, neginf=-math.inf).numpy()
     rows = [_Row(scores[:, r], own, k) for r, own in enumerate(weights.T.cpu().double().numpy())]
