@@ -40,6 +40,12 @@ Overwrite = Annotated[
     typer.Option("--overwrite", help="Replace a run that is there, once the new one is finished."),
 ]
 Device = Annotated[str, typer.Option(help="Where to run the model, such as cuda.")]
+OtherTask = Annotated[
+    Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
+]
+Intervene = Annotated[
+    bool, typer.Option("--intervene", help="Take the table's filled concept cells as true.")
+]
 Backbone = Annotated[
     list[str] | None,
     typer.Option(
@@ -112,7 +118,7 @@ def continual(
 
 
 def summarise(run: lw.Run, out: Path, as_json: bool) -> None:
-    findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt"})
+    findings = run.evaluation.model_dump(include={"metrics", "verdict", "learnt", "priors"})
     if run.record.stream:
         findings["stream"] = run.record.stream.summary()
     text = f"{run}\n\nThe run is in {out}. To see what it learnt: longway report {out}"
@@ -142,9 +148,7 @@ def predict(
     run: RunPath,
     data: Table,
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The table to write.")],
-    task: Annotated[
-        Path | None, typer.Option(metavar="TASK", help="Apply other rules to the learnt concepts.")
-    ] = None,
+    task: OtherTask = None,
     encoder: EncoderName = None,
     device: Device = "cpu",
     backbone: Backbone = None,
@@ -153,15 +157,16 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column NAME=VALUE for each value.")
     ] = False,
     function: FunctionName = None,
+    intervene: Intervene = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
     check_out(out, [encoder, function], data, task)
     loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
-        examples = loaded.read(data, task=task, labelled=False)
+        examples = loaded.read(data, task=task, labelled=False, intervene=intervene)
     check_out(out, [encoder, function], loaded.record.data, *examples.files)
     columns = loaded.predict(
-        examples, task=task and examples.knowledge, probabilities=probabilities
+        examples, task=task and examples.knowledge, probabilities=probabilities, intervene=intervene
     )
     rows = list(zip(*columns.values(), strict=True))
     write_table(out, list(columns), rows)
@@ -170,6 +175,11 @@ def predict(
         warnings.append(approximation)
         if broken := list(columns.values())[-1].count(False):
             warnings.append(f"{broken:,} row(s) break the rules. The last column marks them.")
+    if intervene and task is None and isinstance(loaded.model.predictor, lw.nn.ConceptBottleneck):
+        warnings.append(
+            "The labels are a head's, which follows a filled cell only as far as it has learnt to. "
+            "To apply the rules instead, pass the task file as --task."
+        )
     if not loaded.answers.ledger.applied:
         warnings.append(
             "The latest answers are kept, but not applied yet. `longway ask` does that."

@@ -3,24 +3,55 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from longway.errors import DataError
+from longway.errors import DataError, LongwayError
 from longway.knowledge.variables import Variable
-from longway.nn.reasoning import codec
+from longway.nn.reasoning import codec, entropy, marginals
 from longway.nn.reasoning.codec import Tensors
-from longway.nn.reasoning.concepts import ConceptDistribution, mixed
-from longway.nn.reasoning.engines.base import Marginals
+from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.evidence import conditioned, within_lengths
+from longway.nn.reasoning.joint_labels import JointLabels
 from longway.nn.reasoning.logspace import divided, with_gumbel
+from longway.nn.reasoning.query import Query
+from longway.nn.reasoning.ranking import TopK, top_k
+from longway.nn.reasoning.repeating import batch_shape_of, repeated, repeated_concepts
 
 if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner
 
-_CHUNK_CELLS = 2**24
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _batched(
+    query: Callable[Concatenate[LabelDistribution, _Arguments], _Result],
+) -> Callable[Concatenate[LabelDistribution, _Arguments], _Result]:
+    """With no logits to give a batch shape, a query takes that of the values that it is passed."""
+
+    @wraps(query)
+    def batched(
+        self: LabelDistribution, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
+        if not (self.batch_shape or self._reasoner.knowledge.shown):
+            passed = [*args, *(own for key, own in kwargs.items() if key != "mask")]
+            values = [own for own in passed if isinstance(own, Mapping)]
+            if batch := batch_shape_of(self._reasoner.knowledge, values):
+                concepts, given = (
+                    repeated_concepts(self._concepts, batch),
+                    repeated(self._given, batch),
+                )
+                self = LabelDistribution(self._reasoner, concepts, given, self._generator)
+        return query(self, *args, **kwargs)
+
+    return batched
 
 
 class LabelDistribution:
@@ -28,7 +59,8 @@ class LabelDistribution:
 
     Labels are passed and returned by name, with the shape `(*batch, *array_shape)`. They hold the
     values of an integer domain and the positions of a named one. A label that is left out, or whose
-    `mask` is false in a row, is summed over. Impossible is `-inf`: there is no epsilon.
+    `mask` is false in a row, is summed over. Impossible is `-inf`: there is no epsilon. Where
+    no input shows any concept, a query takes its batch shape from the values that it is passed.
 
     Attributes:
         exact: whether its probabilities are exact. If not, they are as its `inference` says.
@@ -62,6 +94,9 @@ class LabelDistribution:
         found = codec.evidence(knowledge, values, mask, self.batch_shape, self._logits)
         return self._concepts.repeat(found)
 
+    def _query(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Query:
+        return Query(self._engine, self._concepts, self._logits, self._evidence(labels, mask))
+
     def potentials(self, labels: Tensors | None = None, mask: Tensors | None = None) -> Tensor:
         """What a circuit of the reasoner takes: `(rows, columns)`, for each component in turn."""
         return self._reasoner.layout.potentials(self._logits, self._evidence(labels, mask))
@@ -70,6 +105,7 @@ class LabelDistribution:
         total = self._concepts.mix(totals)
         return total if len(self.batch_shape) == 1 else total.reshape(self.batch_shape)
 
+    @_batched
     def log_prob(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
         """log p(labels|x), with the shape `batch_shape`."""
         evidence = self._evidence(labels, mask)
@@ -79,6 +115,7 @@ class LabelDistribution:
             total = divided(total, self._mixed(valid))
         return total
 
+    @_batched
     def log_satisfied(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> Tensor:
@@ -90,6 +127,7 @@ class LabelDistribution:
         arguments = self._logits, self._evidence(labels, mask), self._generator
         return self._mixed(self._engine.log_satisfied(*arguments, partial=partial))
 
+    @_batched
     def log_posterior(
         self, concepts: Tensors, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> Tensor:
@@ -102,6 +140,7 @@ class LabelDistribution:
         knowledge, mask = self._reasoner.knowledge, mask or {}
         of_concepts = {name: own for name, own in mask.items() if name in knowledge.concepts}
         of_labels = {name: own for name, own in mask.items() if name not in of_concepts}
+        of_concepts = within_lengths(self._concepts, concepts, of_concepts, self._given)
         evidence = self._evidence(labels, of_labels)
         prior = self._concepts.log_prob_by_component(concepts, of_concepts)
         clamped = self._concepts.clamped(concepts, of_concepts)
@@ -109,50 +148,20 @@ class LabelDistribution:
         total = self._mixed(self._engine.log_prob(self._logits, evidence, self._generator))
         return divided(joint, total)
 
+    @_batched
+    def conditioned(self, concepts: Tensors, *, mask: Tensors | None = None) -> LabelDistribution:
+        """The distribution in which `concepts` are known, but for the cells whose `mask` is false.
+
+        The weights of a mixture follow Bayes' rule. A value is taken as true even if the network
+        gave it no chance. Where the rules then allow nothing, every label is impossible.
+        """
+        mask = within_lengths(self._concepts, concepts, mask or {}, self._given)
+        known = conditioned(self._concepts, concepts, mask)
+        return LabelDistribution(self._reasoner, known, self._given, self._generator)
+
     # Marginals
 
-    def _chunks(self, evidence: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Of the logits and `evidence`, so that memory stays bounded."""
-        size = max(1, _CHUNK_CELLS // self._engine.cells)
-        if len(evidence) <= size:
-            yield self._logits, evidence
-        else:
-            yield from zip(self._logits.split(size), evidence.split(size), strict=True)
-
-    def _normalised(
-        self, evidence: Tensor, labels: Callable[[Marginals, slice], list[Tensor]], *, rough: bool
-    ) -> Tensor:
-        """The concepts' columns, and then those that `labels` makes of some rows."""
-        parts, totals, done = [], [], 0
-        for logits, own in self._chunks(evidence):
-            found = self._engine.marginals(logits, own, rough=rough)
-            parts.append(
-                torch.cat([found.concepts, *labels(found, slice(done, done + len(own)))], 1)
-            )
-            totals.append(found.total)
-            done += len(own)
-        columns, total = (self._concepts.mix(torch.cat(own)) for own in (parts, totals))
-        return divided(columns, total[:, None])
-
-    def _split(self, columns: Tensor, widths: dict[str, int]) -> dict[str, Tensor]:
-        """By name, for variables with so many columns for each element."""
-        variables = [self._reasoner.knowledge.variable(name) for name in widths]
-        pieces = columns.split([len(v.slots) * widths[v.name] for v in variables], 1)
-        return {
-            v.name: piece.reshape((*self.batch_shape, *v.shape, widths[v.name]))
-            for v, piece in zip(variables, pieces, strict=True)
-        }
-
-    def _dense(self, evidence: Tensor, *, rough: bool) -> dict[str, Tensor]:
-        layout = self._reasoner.layout
-
-        def dense(found: Marginals, _: slice) -> list[Tensor]:
-            pairs = zip(found.labels, layout.labels, strict=True)
-            return [masses.dense(layout.sizes[slot]) for masses, slot in pairs]
-
-        widths = {variable.name: len(variable.domain) for variable in self._variables()}
-        return self._split(self._normalised(evidence, dense, rough=rough), widths)
-
+    @_batched
     def log_marginals(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> dict[str, Tensor]:
@@ -160,8 +169,9 @@ class LabelDistribution:
 
         Each has the shape `(*batch, *array_shape, n_values)`, booleans too.
         """
-        return self._dense(self._evidence(labels, mask), rough=False)
+        return marginals.of_every_value(self._query(labels, mask), rough=False)
 
+    @_batched
     def log_confidences(self, labels: Tensors | None = None) -> dict[str, Tensor]:
         """`log_marginals()`, as cheaply as predictions need them.
 
@@ -172,17 +182,11 @@ class LabelDistribution:
             labels: a value for every label. Each then has one entry, for that value alone.
         """
         if labels is None:
-            return self._dense(self._evidence(), rough=True)
+            return marginals.of_every_value(self._query(), rough=True)
         wanted = self._reasoner.layout.of_labels(self._evidence(labels))
+        return marginals.at_labels(self._query(), wanted)
 
-        def picked(found: Marginals, rows: slice) -> list[Tensor]:
-            return [
-                masses.at(own) for masses, own in zip(found.labels, wanted[rows].T, strict=True)
-            ]
-
-        widths = {v.name: len(v.domain) if v.role == "concept" else 1 for v in self._variables()}
-        return self._split(self._normalised(self._evidence(), picked, rough=True), widths)
-
+    @_batched
     def posterior(
         self, labels: Tensors | None = None, *, mask: Tensors | None = None
     ) -> dict[str, Tensor]:
@@ -190,12 +194,7 @@ class LabelDistribution:
 
         A boolean's is the probability of true. Where the labels are impossible, all are 0.
         """
-        concepts = self._reasoner.concepts
-        columns = self._normalised(self._evidence(labels, mask), lambda *_: [], rough=False)
-        found = self._split(columns.exp(), {name: len(v.domain) for name, v in concepts.items()})
-        return {
-            n: own[..., 1] if concepts[n].domain.kind == "bool" else own for n, own in found.items()
-        }
+        return marginals.of_concepts(self._query(labels, mask))
 
     # Decoding
 
@@ -206,7 +205,7 @@ class LabelDistribution:
         circuit of all the rules, it tries the 1,024 likeliest vectors and then asks a solver, whose
         vector is valid but may not be the best. `satisfied` tells where neither found one.
         """
-        paths = torch.cat([self._engine.best(*own) for own in self._chunks(self._evidence())])
+        paths = torch.cat([self._engine.best(*own) for own in self._query().chunks()])
         if self._concepts.log_weights is not None:
             layout = self._reasoner.layout
             by_slot = layout.by_slot(layout.log_probabilities(self._logits))
@@ -214,6 +213,7 @@ class LabelDistribution:
             paths = self._of_best_component(paths, scores)
         return self._by_name(paths, self._variables())
 
+    @_batched
     def satisfied(self, values: Tensors) -> Tensor:
         """Whether `values` of concepts and labels, such as `best` gives, satisfy the rules."""
         knowledge, like = self._reasoner.knowledge, self._logits
@@ -250,41 +250,42 @@ class LabelDistribution:
     @property
     def mode(self) -> dict[str, Tensor]:
         """The most likely labels, jointly. With too many to compare, use `best`."""
-        layout = self._reasoner.layout
-        if not layout.labels:
+        if not self._reasoner.labels:
             return {}
-        widest, options = self._engine.label_options()
-        options = options.to(self._logits.device)
-        chosen, positions = map(torch.cat, zip(*self._winners(options, widest), strict=True))
-        found = options.new_zeros(self._rows, len(layout.sizes))
-        found[:, layout.labels.start :] = options[chosen]
-        found[:, widest] = positions
+        found = JointLabels(self._query()).mode()
+        found = functional.pad(found, (self._reasoner.layout.labels.start, 0))
         return self._by_name(found, self._reasoner.labels.values())
 
-    def _winners(self, options: Tensor, slot: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """For chunks of rows: the likeliest pair of an option and a position of `slot`."""
-        engine, weights, layout = self._engine, self._concepts.log_weights, self._engine.layout
-        shape = len(self._concepts.components), self._rows
-        logits = self._logits.detach().unflatten(0, shape)
-        given = self._evidence()[:, : layout.labels.start - layout.concepts].unflatten(0, shape)
-        size = 1 + _CHUNK_CELLS // ((engine.cells + layout.widths[slot]) * len(options) * shape[0])
-        for first in range(0, max(1, self._rows), size):
-            own, seen = (part[:, first : first + size].flatten(0, 1) for part in (logits, given))
-            both = [seen.repeat_interleave(len(options), 0), options.repeat(len(own), 1)]
-            arguments = own.repeat_interleave(len(options), 0), torch.cat(both, 1)
-            found = engine.marginals(*arguments, rough=engine.has_mode)
-            masses = found.labels[slot - layout.labels.start]
-            scores = masses.scores if slot in layout.kept else masses.dense(layout.sizes[slot])
-            width = scores.shape[1]
-            scores = scores.reshape(len(own), len(options) * width)
-            if weights is not None:
-                scores = mixed(scores, weights[:, first : first + size])
-            winner = scores.argmax(1)
-            places = winner % width
-            yield (
-                winner // width,
-                layout.kept[slot].to(places)[places] if slot in layout.kept else places,
-            )
+    @_batched
+    def top_k(self, k: int, labels: Tensors | None = None, *, mask: Tensors | None = None) -> TopK:
+        """The `k` most likely valid concept vectors given any `labels`, and their `log_posterior`.
+
+        Where fewer are possible, the last log-probabilities are `-inf`. It is exact for a mixture.
+        """
+        if type(k) is not int or k < 1:
+            raise LongwayError(f"k must be a whole number from 1, not {k!r}.")
+        return top_k(self._query(labels, mask), k, self._generator)
+
+    # Entropies
+
+    @_batched
+    def entropy(self, labels: Tensors | None = None, *, mask: Tensors | None = None) -> Tensor:
+        """H(concepts | x, the rules hold, and any `labels`) in nats, with the shape `batch_shape`.
+
+        It is exact and differentiable, and 0 where the labels are impossible. Three cases list
+        every vector, and are refused past 100,000: a mixture, approximate inference, and `labels`
+        under rules that may admit several.
+        """
+        found = entropy.of_concepts(self._query(labels, mask), labelled=bool(labels))
+        return found.reshape(self.batch_shape)
+
+    def label_entropy(self) -> Tensor:
+        """H(labels | x, the rules hold) in nats, of all labels jointly. It is differentiable.
+
+        Like `mode`, it is refused if there are too many combinations, and is approximate if the
+        inference is.
+        """
+        return entropy.of_labels(self._query()).reshape(self.batch_shape)
 
     def _variables(self) -> list[Variable]:
         return [*self._reasoner.concepts.values(), *self._reasoner.labels.values()]
