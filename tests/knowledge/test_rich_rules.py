@@ -7,7 +7,7 @@ import random
 from fractions import Fraction
 
 import pytest
-import rich
+import richer
 import tasks
 
 import longway as lw
@@ -26,9 +26,9 @@ def models(knowledge):
 def test_models_and_domains_are_those_that_python_finds(seed, any_order, monkeypatch):
     if seed % 4 == 1:
         monkeypatch.setattr(images, "_LISTED_VARIABLES", 0)
-    knowledge, cases = rich.task(seed)
+    knowledge, cases = richer.task(seed)
     assert list(knowledge.labels["y"].domain.values) == sorted({case["y"] for case in cases})
-    assert models(knowledge) == {rich.row_of(knowledge, case) for case in cases}
+    assert models(knowledge) == {richer.row_of(knowledge, case) for case in cases}
     assert knowledge.models == len(cases)
 
 
@@ -280,7 +280,7 @@ JUNK = [
 
 def mutated(source):
     """A generated task in which a few tokens or entries are replaced."""
-    tables = copy.deepcopy(rich.random_tables(source, small=source.random() < 0.5))
+    tables = copy.deepcopy(richer.random_tables(source, small=source.random() < 0.5))
     tables["inputs"] = {}
     for _ in range(source.choice([1, 1, 2])):
         table = tables[source.choice([*tables, "rules", "rules", "rules", "define"])]

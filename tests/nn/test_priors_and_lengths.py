@@ -5,7 +5,7 @@ import random
 from fractions import Fraction
 
 import pytest
-import rich
+import richer
 import torch
 
 import longway as lw
@@ -46,7 +46,7 @@ def weight(knowledge, log_probs, case):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_values_gradients_and_decoding(seed, any_order):
-    knowledge, cases = rich.task(100 + seed)
+    knowledge, cases = richer.task(100 + seed)
     generator = torch.Generator().manual_seed(seed)
     logits = {
         name: torch.randn(ROWS, *logit_shape(v), generator=generator).double().requires_grad_()
@@ -81,7 +81,9 @@ def test_values_gradients_and_decoding(seed, any_order):
             if all(c[y] == row[y] for y in ("y", "z") if y in c)
         ]
         expected.append(sum(fitting))
-        by_row = {rich.row_of(knowledge, c): w.item() for c, w in zip(alike, weights, strict=True)}
+        by_row = {
+            richer.row_of(knowledge, c): w.item() for c, w in zip(alike, weights, strict=True)
+        }
         best.append((by_row, max(by_row.values())))
     found = result.log_prob(observed(knowledge, knowledge.labels, rows)).exp()
     torch.testing.assert_close(found, torch.stack(expected))

@@ -5,7 +5,7 @@ import random
 from fractions import Fraction
 
 import pytest
-import rich
+import richer
 import tasks
 
 import longway as lw
@@ -14,8 +14,8 @@ import longway as lw
 @pytest.mark.parametrize("seed", range(45))
 def test_counts_are_those_of_every_map(seed):
     source, extractor = random.Random(seed), ("declared", "disentangled", "entangled")[seed % 3]
-    knowledge, cases = rich.task(seed, small=True)
-    chances = [rich.chances(knowledge, cases, Fraction(n, 7)) for n in (1, 5)]
+    knowledge, cases = richer.task(seed, small=True)
+    chances = [richer.chances(knowledge, cases, Fraction(n, 7)) for n in (1, 5)]
     if not (support := list(chances[0])):
         with pytest.raises(lw.errors.TaskError, match="never hold"):
             lw.audit(knowledge)
@@ -25,7 +25,7 @@ def test_counts_are_those_of_every_map(seed):
         support = source.sample(support, min(len(support), source.randint(1, 3)))
         options["support"] = [{"a": a, "d": list(d)} for a, d in support]
     result = lw.audit(knowledge, extractor=extractor, **options)
-    expected = rich.optima(support, chances, extractor, size)
+    expected = richer.optima(support, chances, extractor, size)
     learnt = any(prior.learnt for prior in knowledge.priors.values())
     never_there = extractor == "disentangled" and max(len(d) for _, d in support) < 2
     if never_there:  # an encoder that sees nothing has one value that is free

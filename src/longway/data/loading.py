@@ -45,7 +45,7 @@ def read_examples(
         examples = data.under(knowledge)
         return examples if reader is None else examples.read_by(reader)
     reader = reader or InputReader()
-    if not labelled and _is_an_input(data):
+    if not labelled and is_an_input(data):
         return _from_dataset(knowledge, _only_input(knowledge, data), labelled, reader)
     if is_table(data):
         return read_table_examples(knowledge, table_in(knowledge, data), labelled, reader)
@@ -61,7 +61,7 @@ def table_in(knowledge: Knowledge, data: Any) -> Table:
     return open_table(knowledge, data, "the data frame")
 
 
-def _is_an_input(data: object) -> bool:
+def is_an_input(data: object) -> bool:
     if not isinstance(data, str | os.PathLike):
         return False
     path = Path(data)

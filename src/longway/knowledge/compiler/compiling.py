@@ -23,8 +23,8 @@ _LAST_LEVELS = 3
 Progress = tuple[int, int, int]
 """The work done, the levels finished and the edges made."""
 Runner = Generator[Progress, None, Diagram]
-Begun = dict[tuple[int, ...], tuple[list[Progress], Runner]]
-"""By order: what a compilation that was left near its end has reported, and the rest of it."""
+Begun = dict[tuple[int, ...], Runner]
+"""By order: a compilation that was left near its end."""
 
 
 def compile_condition(
@@ -61,13 +61,11 @@ def compile_if_small(
     spent = 0
     for order in ordering.candidates(condition, list(sizes), labels, ()):
         runner, work, level = _unfold(condition, order, sizes), 0, 0
-        reports: list[Progress] = []
         since = 0  # the work at the start of the latest turn that finished a level
         try:
             while spent + work <= limit:
                 before = work, level
-                reports.append(next(runner))
-                work, level, _ = reports[-1]
+                work, level, _ = next(runner)
                 deadline.spend(_TURN)
                 since = before[0] if level > before[1] else since
                 per_level = (work - since) / max(1, level - before[1])
@@ -78,7 +76,7 @@ def compile_if_small(
             diagram: Diagram = finished.value
             return diagram
         if begun is not None and not spent and len(order) - level <= _LAST_LEVELS:
-            begun[tuple(order)] = reports, runner
+            begun[tuple(order)] = runner
         spent += work
     return None
 
@@ -106,12 +104,13 @@ def _race(
     pending = iter(orders)
     first = next(pending)
     earlier = begun.pop(tuple(first), None) if begun else None
-    runners = [_resumed(*earlier) if earlier else _unfold(condition, first, sizes)]
+    runners = [earlier or _unfold(condition, first, sizes)]
+    head_start = 2 * limits.SMALL_STEPS if earlier else _HEAD_START
     progress: list[Progress] = [(0, 0, 0)]
     while sum(work for work, _, _ in progress) <= limit:
         if steps and progress[0][0] > steps * (_FIRST_SHARE + progress[0][1] / len(sizes)):
             break
-        if progress[0][0] > _HEAD_START:
+        if progress[0][0] > head_start:
             runners += [_unfold(condition, order, sizes) for order in pending]
             progress += [(0, 0, 0)] * (len(runners) - len(progress))
         # An order that has come further for its work gets more turns.
@@ -128,12 +127,6 @@ def _race(
         f"reached with {edges:,} edges, at variable {level + 1:,} of {len(sizes):,}. Split the "
         "task, or use smaller domains."
     )
-
-
-def _resumed(reports: list[Progress], runner: Runner) -> Runner:
-    """It reports as a fresh runner would, so that the race has the same winner."""
-    yield from reports
-    return (yield from runner)
 
 
 def _unfold(condition: Expr, order: list[int], sizes: Mapping[int, int]) -> Runner:

@@ -58,6 +58,8 @@ class Repairer:
             for position, gap in enumerate(own[: sizes[slot]])
             if gap > 0
         }
+        required += [literal for literal, gap in regrets.items() if gap == _IMPOSSIBLE]
+        regrets = {literal: gap for literal, gap in regrets.items() if gap < _IMPOSSIBLE}
         regrets = dict(sorted(regrets.items(), key=lambda item: -item[1]))
         search.prefer([*scores.argmax(axis=1).tolist(), *(max(0, p) for p in evidence)])
         self._clock.restart(_SECONDS_PER_ROW)

@@ -13,7 +13,7 @@ from longway.nn.reasoning.priors import priors_in
 from longway.training.fitting.schedule import Rate
 from longway.training.fitting.states import State
 
-_PRIORS_PACE = 10
+_PRIORS_RATE = 0.02
 OwnOptimizer = Optimizer | Callable[[list[nn.Parameter]], Optimizer]
 
 
@@ -105,7 +105,7 @@ class Optimizers:
             {"params": [p for p in trained.values() if p not in shifts]},
             {
                 "params": [p for p in trained.values() if p in shifts],
-                "lr": _PRIORS_PACE * self._learning_rate,
+                "lr": max(_PRIORS_RATE, self._learning_rate),
             },
         ]
         return [group for group in groups if group["params"]]

@@ -10,7 +10,7 @@ import numpy as np
 from longway.data.examples import Examples
 from longway.data.inputs.reader import InputReader
 from longway.data.items import lengths_of, record_of
-from longway.data.loading import Data, _is_an_input, read_examples, table_in
+from longway.data.loading import Data, is_an_input, read_examples, table_in
 from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.tables.opening import is_table, table_of
@@ -20,7 +20,7 @@ from longway.tables.table import Table
 
 def _opened(knowledge: Knowledge, data: Any) -> Any:
     """`data`, as a `Table` if it is one, so that it is parsed only once."""
-    return table_in(knowledge, data) if is_table(data) and not _is_an_input(data) else data
+    return table_in(knowledge, data) if is_table(data) and not is_an_input(data) else data
 
 
 def with_concepts(knowledge: Knowledge, data: Data, reader: InputReader) -> Examples:

@@ -48,7 +48,7 @@ class Intervention:
             return
         outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
         self.logits = perception.named(outputs)
-        rivals = (doubt._logits(n, perception, outputs) for n in range(1 + len(doubt.samples)))
+        rivals = (doubt.logits(n, perception, outputs) for n in range(1 + len(doubt.samples)))
         readings = [self._completed(logits) for logits in (self.logits, *rivals)]
         fits = torch.stack([self._log_fit(reading) for reading in readings])
         own, mean, *drawn = (self._conditioned(r).components[0] for r in readings)

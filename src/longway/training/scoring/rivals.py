@@ -150,7 +150,8 @@ class Doubt:
             found.append(own)
         return found
 
-    def _logits(self, number: int, perception: Perception, outputs: Sequence[Tensor]) -> Batch:
+    def logits(self, number: int, perception: Perception, outputs: Sequence[Tensor]) -> Batch:
+        """Under the `mean` reading for 0, and from 1 under each of the `samples`."""
         renamed = []
         for index, (encoder, own) in enumerate(zip(perception.encoders, outputs, strict=True)):
             renaming = Renaming(encoder.domains)
@@ -167,14 +168,14 @@ class Doubt:
         predictor with weights of its own knows the model's reading only, and keeps to that.
         """
         perception = model.perception
-        marginals = model.log_marginals(self._logits(0, perception, outputs), batch, values)
+        marginals = model.log_marginals(self.logits(0, perception, outputs), batch, values)
         if not model.knowledge.labels:
             return marginals
         priors = priors_in(model.predictor)
         own = set(model.predictor.parameters()) - set(priors.parameters() if priors else ())
         if self.samples and not own:
             numbers = range(1, 1 + len(self.samples))
-            readings = [self._logits(number, perception, outputs) for number in numbers]
+            readings = [self.logits(number, perception, outputs) for number in numbers]
         else:
             readings = [perception.named(outputs)]
         each = [model.log_marginals(logits, batch, values) for logits in readings]

@@ -163,7 +163,7 @@ def row_of(knowledge, case):
 
 
 def chances(knowledge, found, learnt):
-    """By `(a, d)`: the exact probability of each label, where a learnt `h` has the prior `learnt`."""
+    """By `(a, d)`: the exact probability of each label, with `learnt` for a learnt `h`."""
     stated = knowledge.tables.get("priors", {})
     h = Fraction(stated["h"]) if isinstance(stated.get("h"), float) else learnt
     k = [Fraction(1, 3)] * 3 if stated.get("k") == "uniform" else stated.get("k")
