@@ -45,6 +45,8 @@ def read_bytes(path: StrPath, *, megabytes: int) -> bytes:
             content = b"" if too_large else stream.read(limit + 1)
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        raise DataError(f"{path!r}: cannot be read: {error}.") from None
     if too_large or len(content) > limit:
         raise LimitError(f"{path}: the file is larger than the limit of {megabytes:,} MB.")
     if not content.startswith(_GZIP):

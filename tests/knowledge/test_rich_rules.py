@@ -22,10 +22,14 @@ def models(knowledge):
     return {tuple(path[level] for level in order) for path in diagram}
 
 
+def too_many(*arguments):
+    raise LimitError("too many")
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_models_and_domains_are_those_that_python_finds(seed, any_order, monkeypatch):
     if seed % 4 == 1:
-        monkeypatch.setattr(images, "_LISTED_VARIABLES", 0)
+        monkeypatch.setattr(images, "_listed", too_many)
     knowledge, cases = richer.task(seed)
     assert list(knowledge.labels["y"].domain.values) == sorted({case["y"] for case in cases})
     assert models(knowledge) == {richer.row_of(knowledge, case) for case in cases}

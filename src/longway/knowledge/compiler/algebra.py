@@ -154,12 +154,18 @@ class Algebra:
             return 0
         if chain.rest is None:
             value = -constant // chain.weight
+            if isinstance(chain.term, Var):
+                return self.has_value(chain.term, value)
             if is_condition(chain.term):
                 return chain.term if value else self.negation(chain.term)
-            if isinstance(chain.term, Var):
-                position = chain.term.position(value)
-                return 0 if position is None else self.intern(Is, chain.term, position)
         return self._apply("is_zero", (expr,), 0, 1)
+
+    def has_value(self, var: Var, value: int) -> Expr:
+        if (position := var.position(value)) is None:
+            return 0
+        if is_condition(var):
+            return var if value else self.negation(var)
+        return self.intern(Is, var, position)
 
     def is_nonpositive(self, expr: Expr) -> Expr:
         low, high = bounds(expr)

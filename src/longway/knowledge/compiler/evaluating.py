@@ -30,7 +30,7 @@ def number_type(expr: Expr) -> type:
             return max(map(abs, ends))
         return max(map(abs, terms.bounds(term)))
 
-    return np.int64 if max(map(size, terms.subterms(expr)), default=0) < _LARGEST else object
+    return np.int64 if max(map(size, [expr, *terms.subterms(expr)])) < _LARGEST else object
 
 
 def _unless_zero(divide: Callable[[Values, Values], Values]) -> Callable[[Values, Values], Values]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -36,27 +37,45 @@ def image(pair: tuple[Expr, Expr], constraints: Sequence[Expr], sizes: Sequence[
     """
     scope = terms.levels(pair[0]) | terms.levels(pair[1])
     dtype = object if object in map(number_type, pair) else np.int64
-    if len(scope) <= _LISTED_VARIABLES:
-        touching = [part for part in constraints if not scope.isdisjoint(terms.levels(part))]
-        own = [part for part in touching if terms.levels(part) <= scope]
+    touching = [part for part in constraints if not scope.isdisjoint(terms.levels(part))]
+    own = [part for part in touching if terms.levels(part) <= scope]
+    assignments = math.prod(sizes[level] for level in scope)
+    is_read_once = not touching and isinstance(pair[1], int) and _is_read_once(pair[0])
+    may_list = assignments <= limits.LISTED_VECTORS or (own and len(scope) <= _LISTED_VARIABLES)
+    if may_list and not is_read_once:
         with contextlib.suppress(LimitError):
-            lister = Lister(Algebra().conjunction(own), sizes)
-            _, rows = lister.completions(np.full((1, len(sizes)), UNKNOWN, np.int32), scope)
-            found: set[tuple[int, int]] = set()
-            for start in range(0, len(rows), _CHUNK_ROWS):
-                deadline.spend(_CHUNK_ROWS)
-                values = Evaluation(rows[start : start + _CHUNK_ROWS].T.__getitem__, dtype)
-                columns = np.broadcast_arrays(*map(values, pair))
-                found.update(zip(*(column.tolist() for column in columns), strict=True))
-            return Image(found, exact=own == touching)
+            return Image(_listed(pair, own, sizes, dtype), exact=own == touching)
     firsts, seconds = map(_Sets(dtype), pair)
     if len(firsts) * len(seconds) > limits.LISTED_VECTORS:
         raise LimitError(TOO_MANY)
-    return Image(set(itertools.product(firsts.tolist(), seconds.tolist())), exact=False)
+    return Image(set(itertools.product(firsts.tolist(), seconds.tolist())), exact=is_read_once)
+
+
+def _listed(
+    pair: tuple[Expr, Expr], constraints: Sequence[Expr], sizes: Sequence[int], dtype: type
+) -> set[tuple[int, int]]:
+    lister = Lister(Algebra().conjunction(constraints), sizes)
+    scope = terms.levels(pair[0]) | terms.levels(pair[1])
+    _, rows = lister.completions(np.full((1, len(sizes)), UNKNOWN, np.int32), scope)
+    found: set[tuple[int, int]] = set()
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        deadline.spend(_CHUNK_ROWS)
+        values = Evaluation(rows[start : start + _CHUNK_ROWS].T.__getitem__, dtype)
+        columns = np.broadcast_arrays(*map(values, pair))
+        found.update(zip(*(column.tolist() for column in columns), strict=True))
+    return found
+
+
+def _is_read_once(expr: Expr) -> bool:
+    """Whether it is made of sums and products in which each variable stands once."""
+    found = terms.subterms(expr)
+    uses = [child for term in found for child in term.children() if isinstance(child, Term)]
+    is_plain = (isinstance(t, Var | Sum) or getattr(t, "operation", "") == "product" for t in found)
+    return len(uses) == len(set(uses)) and all(is_plain)
 
 
 class _Sets:
-    """Abstract interpretation over finite sets. It is exact if each variable is used once."""
+    """Abstract interpretation over finite sets."""
 
     def __init__(self, dtype: type) -> None:
         self._dtype = dtype
@@ -72,7 +91,7 @@ class _Sets:
     def _values(self, term: Term) -> Values:
         if isinstance(term, Var):
             return np.array(term.values, self._dtype)
-        if terms.is_condition(term):
+        if terms.is_condition(term) and not isinstance(term, Sum):
             return np.array([0, 1], self._dtype)
         if isinstance(term, Sum):
             addends = (weight * self(part) for weight, part in terms.walk(term.chain))

@@ -36,6 +36,10 @@ class _Stage:
     tests: list[Expr]
 
 
+def _is_rising(values: Sequence[int]) -> bool:
+    return isinstance(values, range) or list(values) == sorted(values)
+
+
 class Lister:
     """`rows` have a column for each of `sizes`."""
 
@@ -127,15 +131,19 @@ class Lister:
             if not (isinstance(term, Var) and term.first in stage.unknown):
                 known = known + weight * values(term)
             elif term.first == stage.variable:
-                known, own = known + weight * term.low, weight
+                own, variable = weight, term
             else:
                 low += min(weight * term.low, weight * term.high)
                 high += max(weight * term.low, weight * term.high)
-        # own * position + known + something in low..high == 0
+        # own * value + known + something in low..high == 0
         least, most = (-known - high, -known - low) if own > 0 else (known + low, known + high)
-        firsts = (-(-least // abs(own))).clip(0, size).astype(np.int64)
-        lasts = (most // abs(own)).clip(-1, size - 1).astype(np.int64)
-        return firsts, (lasts - firsts + 1).clip(min=0)
+        least, most = -(-least // abs(own)), most // abs(own)
+        if isinstance(variable.values, range):
+            firsts, ends = ((end - variable.low).clip(0, size) for end in (least, most + 1))
+        else:
+            rising: Values = np.array(variable.values, self._dtype)
+            firsts, ends = rising.searchsorted(least), rising.searchsorted(most, side="right")
+        return firsts.astype(np.int64), (ends - firsts).clip(min=0).astype(np.int64)
 
     def _tested(self, stage: _Stage, cells: Rows, firsts: Indices, counts: Indices) -> Completions:
         parents = np.repeat(np.arange(len(counts)), counts)
@@ -167,7 +175,7 @@ class Lister:
             variable, equation = min(fewest), None
             for part, total in equations.items():
                 digits = splitting.solved(total, unknown) if part in lacking else []
-                if digits and isinstance(digits[-1].values, range):
+                if digits and _is_rising(digits[-1].values):
                     variable, equation = digits[-1].first, total
                     break
             tests = [part for part, scope in lacking.items() if scope == {variable}]

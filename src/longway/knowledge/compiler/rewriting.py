@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.terms import All, Apply, Expr, Is, Not, Sum, Term, Var, walk
+from longway.knowledge.compiler.terms import All, Apply, Expr, Is, Link, Not, Sum, Term, Var, walk
 
 
 class Assignment:
@@ -33,14 +33,34 @@ class Assignment:
         if isinstance(term, All):
             return self._conjunction(term)
         if isinstance(term, Sum):
-            parts = [(term.chain.weight, self(term.chain.term))]
-            rest = term.chain.rest
-            while rest is not None and rest.term.first == self._level:
-                parts.append((rest.weight, self(rest.term)))
-                rest = rest.rest
-            return algebra.linear(term.constant, parts, rest)
+            return algebra.linear(term.constant, *self._addends(term))
         assert isinstance(term, Apply)
+        if term.operation == "is_zero" and isinstance(total := term.arguments[0], Sum):
+            return self._equation(total)
         return _applied(algebra, term, self)
+
+    def _addends(self, total: Sum) -> tuple[list[tuple[int, Expr]], Link | None]:
+        """Those that have the variable, rebuilt, and the rest."""
+        parts, rest = [(total.chain.weight, self(total.chain.term))], total.chain.rest
+        while rest is not None and rest.term.first == self._level:
+            parts.append((rest.weight, self(rest.term)))
+            rest = rest.rest
+        return parts, rest
+
+    def _equation(self, total: Sum) -> Expr:
+        """Most edges of arithmetic end in `label == number`, which needs no sum to be built."""
+        algebra = self._algebra
+        algebra.work += 1
+        parts, rest = self._addends(total)
+        if rest is None or rest.rest is not None or not isinstance(rest.term, Var):
+            return algebra.is_zero(algebra.linear(total.constant, parts, rest))
+        constant = total.constant
+        for weight, part in parts:
+            if not isinstance(part, int):
+                return algebra.is_zero(algebra.linear(total.constant, parts, rest))
+            constant += weight * part
+        value, remainder = divmod(-constant, rest.weight)
+        return 0 if remainder else algebra.has_value(rest.term, value)
 
     def _conjunction(self, term: All) -> Expr:
         level, waiting = self._level, term.waiting

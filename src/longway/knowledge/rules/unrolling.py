@@ -8,7 +8,8 @@ from longway.errors import LimitError, TaskError
 from longway.knowledge import deadline, limits
 from longway.knowledge.compiler import terms
 from longway.knowledge.compiler.algebra import Algebra
-from longway.knowledge.compiler.terms import Expr
+from longway.knowledge.compiler.cases import by_case
+from longway.knowledge.compiler.terms import Expr, Var
 from longway.knowledge.constants import Constants
 from longway.knowledge.declarations import Declarations
 from longway.knowledge.rules.definitions import parse_definitions
@@ -32,6 +33,7 @@ class Unrolled:
         self.algebra, self.declared = Algebra(), declared
         self.scope = Scope(self.algebra, declared, constants)
         self.algebra.work = 0
+        self._labels = {i for i, slot in enumerate(declared.slots) if slot.variable.role == "label"}
         definitions, arities = parse_definitions(tables["define"], declared.source)
         self.interpreter = Interpreter(self.scope, definitions)
         self.conditions: dict[str, Expr] = {}
@@ -66,12 +68,9 @@ class Unrolled:
             cause = f"past the limit of {limits.VARYING_ARRAYS} arrays whose length varies."
             raise LimitError(f"{unrolling.rule.place}: {cause}")
         unrolling.mentioned.add(length.name)
-        cases = []
-        for position, value in enumerate(length.domain.values):
-            applies = self.scope.has(length.start, position)
-            holds = self._over_lengths(unrolling, {**lengths, length.name: value})
-            cases.append(self.algebra.implication(applies, holds))
-        return self.algebra.conjunction(cases)
+        values = length.domain.values
+        cases = [self._over_lengths(unrolling, {**lengths, length.name: n}) for n in values]
+        return by_case(self.algebra, self._term(length.name), cases, self._labels)
 
     def _implied(self) -> dict[str, Expr]:
         """Arrays in the same inputs end together, and a label has one form for each length."""
@@ -86,9 +85,9 @@ class Unrolled:
                 found[f"the end of {variable.name}"] = self.padding(variable)
         return found
 
-    def _term(self, length: str) -> Expr:
+    def _term(self, length: str) -> Var:
         term = self.scope.things[length]
-        assert isinstance(term, terms.Term)
+        assert isinstance(term, Var)
         return term
 
     def padding(self, variable: Variable, fillers: Mapping[int, int] | None = None) -> Expr:
