@@ -22,6 +22,7 @@ _COMMANDS = {
     "ask": "teaching",
     "answer": "teaching",
     "diagnose": "teaching",
+    "import": "importing",
     "check": "checking",
     "audit": "auditing",
     "plan": "auditing",

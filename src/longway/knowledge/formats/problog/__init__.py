@@ -1,0 +1,23 @@
+"""Reading ProbLog and DeepProbLog programs as tasks. Start at `translating.py`."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+
+from longway import files
+from longway.errors import TaskError
+from longway.knowledge.formats.problog import limits
+from longway.knowledge.formats.problog.translation import Translation
+
+__all__ = ["Translation", "translate"]
+
+
+def translate(path: files.StrPath, queries: str | Sequence[str] = ()) -> Translation:
+    """The task of a program, with labels for `queries`, or else for the program's own."""
+    name = os.fspath(path)
+    if importlib.util.find_spec("problog") is None:
+        raise TaskError(f'{name}: a ProbLog program needs problog: pip install "longway[problog]".')
+    from longway.knowledge.formats.problog.translating import translated
+
+    text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
+    return translated(text, name, [queries] if isinstance(queries, str) else queries)

@@ -1,0 +1,14 @@
+"""The limits on a program. docs/problog.md lists them."""
+
+FILE_MEGABYTES = 2
+STEPS = 500_000
+RECURSION = 10_000
+"""Goals that wait for one another, and answers of one that calls itself."""
+TERM_SYMBOLS = 5_000
+INTEGER_BITS = 1_024
+DIAGRAM_STEPS = 1_500_000
+DEPTH = 90
+"""Of 'and' within 'or'. A level is two of the compiler's terms."""
+READABLE_INPUTS = 4_000
+"""Of all gates. A query with more is written as lookup tables, which compile faster."""
+TABLE_ENTRIES = 100_000

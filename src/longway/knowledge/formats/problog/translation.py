@@ -1,0 +1,48 @@
+"""The result of an import, and its text as a task file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_ORDER = ("types", "concepts", "labels", "priors", "inputs", "define", "rules")
+
+
+@dataclass
+class Translation:
+    """A program as a task.
+
+    Attributes:
+        tables: what `Knowledge.from_tables` takes.
+        notes: sentences for the user, on where the task is not what the query suggests.
+        origins: for concepts and labels, what they are in the program.
+    """
+
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    origins: dict[str, str] = field(default_factory=dict)
+
+    def add(self, table: str, name: str, entry: object) -> None:
+        self.tables.setdefault(table, {})[name] = entry
+
+    @property
+    def text(self) -> str:
+        """The task file, with the notes and origins as comments."""
+        blocks = ["".join(f"# {note}\n" for note in self.notes)] if self.notes else []
+        for table in filter(self.tables.__contains__, _ORDER):
+            origins = self.origins if table in ("concepts", "labels") else {}
+            lines = [f"[{table}]"]
+            for name, entry in self.tables[table].items():
+                comment = f"  # {origins[name]}" if name in origins else ""
+                lines.append(f"{name if name.isascii() else _toml(name)} = {_toml(entry)}{comment}")
+            blocks.append("\n".join(lines) + "\n")
+        return "\n".join(blocks)
+
+
+def _toml(entry: object) -> str:
+    """A value on one line, but for a rule that has several. JSON's strings are TOML's too."""
+    if isinstance(entry, Mapping):
+        return "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in entry.items()) + " }"
+    if isinstance(entry, str) and "\n" in entry:
+        return '"""\n' + "\n".join(_toml(line)[1:-1] for line in entry.split("\n")) + '"""'
+    return json.dumps(entry, ensure_ascii=False).replace("\x7f", "\\u007f")
