@@ -115,8 +115,7 @@ def _network(
     if annotation.arity == 3:
         raise tracker.error(f"a network with no list of outputs gives a tensor. {_NEURAL_FORMS}")
     inputs = elements(annotation.args[1]) if annotation.arity in (2, 4) else None
-    name = annotation.args[0] if inputs else None
-    if not inputs or type(name) is not Term or name.args:
+    if not inputs or type(name := annotation.args[0]) is not Term or name.args:
         raise tracker.error(f"a network needs a name and a list of inputs. {_NEURAL_FORMS}")
     if unbound := {*variables_in(*inputs)} - ({*variables_in(head, body)} - {"_"}):
         raise tracker.error(f"nothing gives the input {min(unbound)} a value. {_NEURAL_FORMS}")

@@ -24,6 +24,11 @@ class Automaton:
     """For each last state, the positions of the answers that hold."""
 
     @property
+    def size(self) -> int:
+        """The number of moves, less those from states that ignore their choice."""
+        return sum(len(row) for layer in self.moves for row in layer if len(set(row)) > 1)
+
+    @property
     def exclusive(self) -> bool:
         return all(len(answers) <= 1 for answers in self.holding)
 

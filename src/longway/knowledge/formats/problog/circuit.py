@@ -91,7 +91,7 @@ class Circuit:
         for child in node.children:
             on_cycle = child and self._components[abs(child)] == self._components[key]
             inputs.append(sign * self._unrolled(child, below if on_cycle else frozenset()))
-        literal = sign * self.conjunction(inputs)
+        literal: int = sign * self.conjunction(inputs)
         if node.name is not None and not ancestors:
             name = abs(node.name)
             if name.signature in self._program.predicates and name.is_ground():

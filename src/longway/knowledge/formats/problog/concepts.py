@@ -34,15 +34,6 @@ class Concept:
             return self.name if holds else f"not {self.name}"
         return f"{self.name} {'==' if holds else '!='} {self.values[head]!r}"
 
-    @property
-    def outcome(self) -> str:
-        """An expression for the position of its head, where the last is perhaps that of none."""
-        if self.values is None:
-            return f"not {self.name}"
-        if list(self.values) == list(range(len(self.values))):
-            return self.name
-        return " + ".join(f"{i} * ({self.name} == {v!r})" for i, v in enumerate(self.values))
-
 
 class Concepts:
     """A concept for each of `choices`. `sizes` is known at once, and `declare` takes names."""
@@ -162,11 +153,11 @@ class _Shown:
         types = {name: self._type(network) for name, network in self._networks.items()}
         for shown in order:
             own = dict(sorted(readers[shown].items()))
-            for network, choice in own.items():
-                type_name, values = types[network]
+            for reader, choice in own.items():
+                type_name, values = types[reader]
                 self.concepts[choice] = Concept(given[choice], values)
                 task.add("concepts", given[choice], type_name)
-                task.origins[given[choice]] = brief(f"{network} on {listing(shown)}")
+                task.origins[given[choice]] = brief(f"{reader} on {listing(shown)}")
             column = names.claim(f"{words(*shown)}_input")
             task.add("inputs", column, [given[choice] for choice in own.values()])
         self._note_split_networks([frozenset(own) for own in readers.values()])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from problog.logic import Term
 
 from longway.errors import LimitError
-from longway.knowledge.formats.problog import limits, lookups
+from longway.knowledge.formats.problog import limits
 from longway.knowledge.formats.problog.automaton import Automaton, automaton
 from longway.knowledge.formats.problog.circuit import Choice, Circuit
 from longway.knowledge.formats.problog.naming import Names, domain, no_value, values_of, words
@@ -70,12 +70,12 @@ class Labels:
     def _add_rule(
         self, wish: str, cases: list[int], values: dict[str, list[Cell]], machine: Automaton | None
     ) -> None:
-        if machine and lookups.entries(machine) > limits.TABLE_ENTRIES:
+        if machine and machine.size > limits.DIAGRAM_EDGES:
             machine = None
         if machine is None and self._is_deep(cases):
             raise self._circuit.tracker.error(
                 f"in the proofs, 'and' and 'or' alternate past the limit of {limits.DEPTH} levels, "
-                "and they are too large for lookup tables. Shorten the longest recursion.",
+                "and their decision diagram is too large. Shorten the longest recursion.",
                 LimitError,
             )
         self.rules.append(Rule(self._rule_names.claim(wish), cases, values, machine))

@@ -10,5 +10,5 @@ DIAGRAM_STEPS = 1_500_000
 DEPTH = 90
 """Of 'and' within 'or'. A level is two of the compiler's terms."""
 READABLE_INPUTS = 4_000
-"""Of all gates. A query with more is written as lookup tables, which compile faster."""
-TABLE_ENTRIES = 100_000
+"""Of all gates. A query with more is written as a decision diagram, which compiles faster."""
+DIAGRAM_EDGES = 60_000

@@ -40,7 +40,7 @@ class Rule:
             lines.append(" and ".join([*tests, operand(literal)]))
         return "\nor ".join(lines)
 
-    def by_lookup(self, state: str) -> str:
+    def by_state(self, state: str) -> str:
         """`state` is an expression for the automaton's last state."""
         assert self.machine is not None
         holding = self.machine.holding

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from longway.errors import TaskError
 from longway.knowledge.formats.problog.circuit import FALSE, Circuit
 from longway.knowledge.formats.problog.concepts import Concepts
+from longway.knowledge.formats.problog.decisions import Decisions
 from longway.knowledge.formats.problog.definitions import Definitions
 from longway.knowledge.formats.problog.labels import Answers, Labels, predicate
-from longway.knowledge.formats.problog.lookups import define_states
 from longway.knowledge.formats.problog.naming import Names, words
 from longway.knowledge.formats.problog.program import Program
 from longway.knowledge.formats.problog.queries import Query, ground_queries
@@ -45,10 +45,11 @@ def translated(text: str, name: str, query_texts: Sequence[str]) -> Translation:
     declared = concepts.declare(names, task)
     roots = [literal for rule in labels.rules if not rule.machine for literal in rule.roots]
     definitions = Definitions(circuit, roots, declared, names, task)
+    decisions = Decisions(declared, names, task)
     for rule in labels.rules:
         if rule.machine:
-            state = define_states(rule.machine, rule.name, declared, names, task)
-            task.add("rules", rule.name, rule.by_lookup(state))
+            state = decisions.last_state(rule.machine, rule.name)
+            task.add("rules", rule.name, rule.by_state(state))
         else:
             task.add("rules", rule.name, rule.by_cases(definitions.operand))
     return task
