@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from longway import files
 from longway.errors import TaskError
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 __all__ = ["Translation", "translate"]
 

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from longway.errors import TaskError
-from longway.knowledge.formats.problog.circuit import FALSE, Circuit
-from longway.knowledge.formats.problog.concepts import Concepts
-from longway.knowledge.formats.problog.decisions import Decisions
-from longway.knowledge.formats.problog.definitions import Definitions
-from longway.knowledge.formats.problog.labels import Answers, Labels, predicate
-from longway.knowledge.formats.problog.naming import Names, words
-from longway.knowledge.formats.problog.program import Program
-from longway.knowledge.formats.problog.queries import Query, ground_queries
-from longway.knowledge.formats.problog.tracker import Tracker
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.grounding.circuit import FALSE, Circuit
+from longway.knowledge.formats.problog.grounding.program import Program
+from longway.knowledge.formats.problog.grounding.queries import Query, ground_queries
+from longway.knowledge.formats.problog.grounding.tracker import Tracker
+from longway.knowledge.formats.problog.writing.concepts import Concepts
+from longway.knowledge.formats.problog.writing.decisions import Decisions
+from longway.knowledge.formats.problog.writing.definitions import Definitions
+from longway.knowledge.formats.problog.writing.labels import Answers, Labels, predicate
+from longway.knowledge.formats.problog.writing.naming import Names, words
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 
 def translated(text: str, name: str, query_texts: Sequence[str]) -> Translation:

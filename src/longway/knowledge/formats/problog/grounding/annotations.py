@@ -6,13 +6,14 @@ from typing import Literal
 
 from problog.logic import Term, Var
 
-from longway.knowledge.formats.problog.builtins import evaluate
-from longway.knowledge.formats.problog.terms import (
+from longway.knowledge.formats.problog.grounding.builtins import evaluate
+from longway.knowledge.formats.problog.grounding.terms import (
+    Numbering,
     elements,
     substituted,
     variables_in,
 )
-from longway.knowledge.formats.problog.tracker import Place, Tracker, brief
+from longway.knowledge.formats.problog.grounding.tracker import Place, Tracker, brief
 
 _TOLERANCE = 1e-9
 """How far the sum of a disjunction may pass 1, as in ProbLog."""
@@ -92,7 +93,8 @@ def read_disjunction(heads: list[Term], body: Term | None, tracker: Tracker) -> 
     annotations = [head.probability for head in heads]
     if any(annotation is None for annotation in annotations):
         raise tracker.error("each head of a disjunction needs a probability, as in 0.3::a; 0.7::b.")
-    heads = [head.with_probability() for head in heads]
+    numbering = Numbering()
+    heads = [head.with_probability().apply(numbering) for head in heads]
     common = body is not None, tracker.at, annotations
     if any(annotation.functor == "nn" for annotation in annotations):
         if heads[1:]:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.automaton import Automaton
-from longway.knowledge.formats.problog.circuit import Choice
-from longway.knowledge.formats.problog.concepts import Concept
-from longway.knowledge.formats.problog.naming import Names
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.grounding.automaton import Automaton
+from longway.knowledge.formats.problog.grounding.circuit import Choice
+from longway.knowledge.formats.problog.writing.concepts import Concept
+from longway.knowledge.formats.problog.writing.naming import Names
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 
 class Decisions:

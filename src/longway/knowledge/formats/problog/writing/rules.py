@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from longway.knowledge.formats.problog.automaton import Automaton
-from longway.knowledge.formats.problog.naming import Value
+from longway.knowledge.formats.problog.grounding.automaton import Automaton
+from longway.knowledge.formats.problog.writing.naming import Value
 
 Cell = Value | list[Value]
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from longway.knowledge.formats.problog.circuit import TRUE, Atom, Choice, Circuit, Gate
-from longway.knowledge.formats.problog.concepts import Concept
-from longway.knowledge.formats.problog.naming import Names, words
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.grounding.circuit import TRUE, Atom, Choice, Circuit, Gate
+from longway.knowledge.formats.problog.writing.concepts import Concept
+from longway.knowledge.formats.problog.writing.naming import Names, words
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 _MOST_INLINE = 200
 """A longer expression is defined, even if it is used once."""

@@ -1,5 +1,6 @@
 """Small operations on ProbLog's terms."""
 
+import itertools
 from collections.abc import Mapping
 
 from problog.logic import Term, Var
@@ -13,6 +14,23 @@ class _Substitution(dict[object, Term]):
 def substituted(term: Term, values: Mapping[str, Term]) -> Term:
     """`term` with `values` for the variables that it names."""
     return term.apply(_Substitution(values.items()))
+
+
+class Numbering:
+    """A substitution that tells anonymous variables apart, and names ProbLog's numbered ones."""
+
+    def __init__(self) -> None:
+        self._count = itertools.count(1)
+
+    def __getitem__(self, name: str | int | None) -> Term:
+        if name in ("_", None):
+            return Var(f"_${next(self._count)}")
+        return Var(name if isinstance(name, str) else f"_${name}")
+
+
+def is_anonymous(name: str) -> bool:
+    """Whether `Numbering` made the name."""
+    return name.startswith("_$")
 
 
 def variables_in(*terms: Term) -> list[str]:

@@ -8,8 +8,8 @@ from problog.logic import Term
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from longway.knowledge.formats.problog.annotations import Disjunction
-from longway.knowledge.formats.problog.program import Node, Program
+from longway.knowledge.formats.problog.grounding.annotations import Disjunction
+from longway.knowledge.formats.problog.grounding.program import Node, Program
 
 _ITEMS_PER_STEP = 16
 

@@ -8,11 +8,11 @@ from problog.engine import UnknownClause
 from problog.logic import AnnotatedDisjunction, Clause, Constant, Term, Var, is_ground
 
 from longway.errors import listing, suggest
-from longway.knowledge.formats.problog.annotations import Disjunction, read_disjunction
-from longway.knowledge.formats.problog.engine import Engine, counted_formula
-from longway.knowledge.formats.problog.parsing import heads_and_body, read_program
-from longway.knowledge.formats.problog.terms import has_signature, symbols
-from longway.knowledge.formats.problog.tracker import Place, Tracker, brief
+from longway.knowledge.formats.problog.grounding.annotations import Disjunction, read_disjunction
+from longway.knowledge.formats.problog.grounding.engine import Engine, counted_formula
+from longway.knowledge.formats.problog.grounding.parsing import heads_and_body, read_program
+from longway.knowledge.formats.problog.grounding.terms import has_signature, symbols
+from longway.knowledge.formats.problog.grounding.tracker import Place, Tracker, brief
 
 LIBRARIES = ("aggregate", "apply", "control", "cut", "lists")
 _NO_CUT = "ProbLog has no cut and no ->. Use \\+, or library(cut)."

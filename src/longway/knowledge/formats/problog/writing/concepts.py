@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from problog.logic import Term
 
 from longway.errors import listing
-from longway.knowledge.formats.problog.annotations import Disjunction, Network
-from longway.knowledge.formats.problog.circuit import Choice
-from longway.knowledge.formats.problog.naming import (
+from longway.knowledge.formats.problog.grounding.annotations import Disjunction, Network
+from longway.knowledge.formats.problog.grounding.circuit import Choice
+from longway.knowledge.formats.problog.grounding.terms import substituted
+from longway.knowledge.formats.problog.grounding.tracker import Tracker, brief
+from longway.knowledge.formats.problog.writing.naming import (
     Names,
     Value,
     domain,
@@ -17,9 +19,7 @@ from longway.knowledge.formats.problog.naming import (
     values_of,
     words,
 )
-from longway.knowledge.formats.problog.terms import substituted
-from longway.knowledge.formats.problog.tracker import Tracker, brief
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 
 @dataclass(frozen=True)

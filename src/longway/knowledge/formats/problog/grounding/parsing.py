@@ -4,18 +4,26 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from problog.errors import ProbLogError
 from problog.logic import AnnotatedDisjunction, Clause, Or, Term
 from problog.parser import PrologParser
 from problog.program import ExtendedPrologFactory
 
-from longway.knowledge.formats.problog.tracker import ELSEWHERE, PROGRAM, Tracker, brief
+from longway.knowledge.formats.problog.grounding.tracker import ELSEWHERE, PROGRAM, Tracker, brief
 
 _TOKENS_PER_STEP = 32
 
 
+class _Factory(ExtendedPrologFactory):
+    def build_function(self, functor: str, arguments: list[Term | None], **details: Any) -> Term:
+        if any(argument is None for argument in arguments):
+            raise ProbLogError("An argument is missing")
+        return super().build_function(functor, arguments, **details)
+
+
 class _Parser(PrologParser):
     def __init__(self, tracker: Tracker, text_number: int) -> None:
-        super().__init__(ExtendedPrologFactory(text_number))
+        super().__init__(_Factory(text_number))
         self._tracker, self._text_number = tracker, text_number
         self.starts: list[int] = []
 

@@ -1,21 +1,25 @@
 """The queries of an import, and their ground answers."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from problog.logic import Term, Var, is_ground, is_variable
 
 from longway.errors import TaskError
-from longway.knowledge.formats.problog.parsing import read_query
-from longway.knowledge.formats.problog.program import Node, Program
-from longway.knowledge.formats.problog.terms import substituted, variables_in
-from longway.knowledge.formats.problog.tracker import Place, brief
+from longway.knowledge.formats.problog.grounding.parsing import read_query
+from longway.knowledge.formats.problog.grounding.program import Node, Program
+from longway.knowledge.formats.problog.grounding.terms import (
+    Numbering,
+    is_anonymous,
+    substituted,
+    variables_in,
+)
+from longway.knowledge.formats.problog.grounding.tracker import Place, brief
 
 
 @dataclass(frozen=True)
 class Query:
-    """A goal, in which each `_` has become a variable whose name starts with `_#`."""
+    """A goal, in which each `_` has become a variable of its own."""
 
     goal: Term
     place: Place
@@ -24,23 +28,11 @@ class Query:
 
     @property
     def text(self) -> str:
-        blanks = {name: Var("_") for name in self.variables if name.startswith("_#")}
+        blanks = {name: Var("_") for name in self.variables if is_anonymous(name)}
         return brief(substituted(self.goal, blanks))
 
     def instance(self, answer: Sequence[Term]) -> Term:
         return substituted(self.goal, dict(zip(self.variables, answer, strict=True)))
-
-
-class _Numbering:
-    """A substitution that tells anonymous variables apart, and names ProbLog's numbered ones."""
-
-    def __init__(self) -> None:
-        self._count = itertools.count(1)
-
-    def __getitem__(self, name: str | int | None) -> Term:
-        if name in ("_", None):
-            return Var(f"_#{next(self._count)}")
-        return Var(name if isinstance(name, str) else f"_#{name}")
 
 
 def ground_queries(program: Program, texts: Sequence[str]) -> list[Query]:
@@ -51,7 +43,7 @@ def ground_queries(program: Program, texts: Sequence[str]) -> list[Query]:
         with tracker.explaining("ground"):
             if is_variable(written) or written.is_constant():
                 raise tracker.error("a query must be a goal, such as addition(a, b, Y).")
-            goal = written.apply(_Numbering())
+            goal = written.apply(Numbering())
             if str(goal) not in queries:
                 queries[str(goal)] = _grounded(program, goal)
     if not queries:

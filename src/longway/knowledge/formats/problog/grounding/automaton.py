@@ -8,7 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.circuit import FALSE, TRUE, Atom, Choice, Circuit, Gate
+from longway.knowledge.formats.problog.grounding.circuit import (
+    FALSE,
+    TRUE,
+    Atom,
+    Choice,
+    Circuit,
+    Gate,
+)
 
 _PER_GROUNDING_STEP = 24
 

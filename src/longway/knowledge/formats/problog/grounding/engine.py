@@ -9,9 +9,10 @@ from problog.formula import LogicFormula
 from problog.logic import Term
 
 from longway.errors import LimitError
-from longway.knowledge.formats.problog import builtins, limits
-from longway.knowledge.formats.problog.terms import symbols
-from longway.knowledge.formats.problog.tracker import Tracker
+from longway.knowledge.formats.problog import limits
+from longway.knowledge.formats.problog.grounding import builtins
+from longway.knowledge.formats.problog.grounding.terms import symbols
+from longway.knowledge.formats.problog.grounding.tracker import Tracker
 
 _SYMBOLS_PER_STEP = 12
 _ITEMS_PER_STEP = 16

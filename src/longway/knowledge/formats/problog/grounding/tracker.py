@@ -1,5 +1,7 @@
 """Where in a program the import is, and how much work it has done."""
 
+import bisect
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +26,7 @@ class Tracker:
         self.text, self.name = text, name
         self.at: Place = 0
         self._steps = 0
+        self._line_ends = [found.start() for found in re.finditer("\n", text)]
 
     def reach(self, location: tuple[int, int | None] | None) -> None:
         """Move to one of ProbLog's locations, unless it lies outside the program."""
@@ -33,8 +36,7 @@ class Tracker:
     def describe(self, place: Place) -> str:
         if isinstance(place, str):
             return place
-        line = self.text.count("\n", 0, place) + 1
-        return f"line {line}"
+        return f"line {bisect.bisect_left(self._line_ends, place) + 1}"
 
     def error(self, cause: str, kind: type[LongwayError] = TaskError) -> LongwayError:
         return kind(f"{self.name}, {self.describe(self.at)}: {cause}".rstrip())
@@ -61,12 +63,12 @@ class Tracker:
         except ProbLogError as error:
             cause = brief(error.base_message.rstrip("."), 300)
             if isinstance(error, ParseError) and isinstance(self.at, int):
-                raise TaskError(self._syntax_error(cause, *error.location[1:])) from None
+                raise TaskError(self._syntax_error(cause, error.location[1])) from None
             raise self.error(f"ProbLog cannot {activity} this. {cause}.") from None
         except Exception as error:
             raise self.error(f"ProbLog cannot {activity} this. Check how it is written.") from error
 
-    def _syntax_error(self, cause: str, line: int, column: int) -> str:
+    def _syntax_error(self, cause: str, line: int) -> str:
         hint = " Use straight quotes." if any(mark in cause for mark in "“”‘’") else ""  # noqa: RUF001
         if cause == "Incomplete statement":
             line, hint = self.text.rstrip().count("\n") + 1, " End it with a full stop."

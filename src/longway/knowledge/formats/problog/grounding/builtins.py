@@ -7,8 +7,8 @@ from problog.logic import Constant, Term, compute_function, is_ground
 
 from longway.errors import LimitError
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.terms import number
-from longway.knowledge.formats.problog.tracker import Tracker, brief
+from longway.knowledge.formats.problog.grounding.terms import number
+from longway.knowledge.formats.problog.grounding.tracker import Tracker, brief
 
 Builtin = Callable[..., Any]
 

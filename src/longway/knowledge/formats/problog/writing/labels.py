@@ -6,14 +6,20 @@ from problog.logic import Term
 
 from longway.errors import LimitError
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.automaton import Automaton, automaton
-from longway.knowledge.formats.problog.circuit import Choice, Circuit
-from longway.knowledge.formats.problog.naming import Names, domain, no_value, values_of, words
-from longway.knowledge.formats.problog.queries import Query
-from longway.knowledge.formats.problog.rules import Cell, Rule
-from longway.knowledge.formats.problog.terms import elements, number
-from longway.knowledge.formats.problog.tracker import brief
-from longway.knowledge.formats.problog.translation import Translation
+from longway.knowledge.formats.problog.grounding.automaton import Automaton, automaton
+from longway.knowledge.formats.problog.grounding.circuit import Choice, Circuit
+from longway.knowledge.formats.problog.grounding.queries import Query
+from longway.knowledge.formats.problog.grounding.terms import elements, is_anonymous, number
+from longway.knowledge.formats.problog.grounding.tracker import brief
+from longway.knowledge.formats.problog.writing.naming import (
+    Names,
+    domain,
+    no_value,
+    values_of,
+    words,
+)
+from longway.knowledge.formats.problog.writing.rules import Cell, Rule
+from longway.knowledge.formats.problog.writing.translation import Translation
 
 Answers = Mapping[tuple[Term, ...], int]
 """The literal of each answer."""
@@ -84,7 +90,7 @@ class Labels:
         self, query: Query, variable: str, terms: Sequence[Term], *, needs_none: bool
     ) -> tuple[str, list[Cell]]:
         """Declare a variable's label, and give its value in each answer."""
-        is_named = "#" not in variable
+        is_named = not is_anonymous(variable)
         label = self._names.claim(words(variable.lower()) if is_named else predicate(query.goal))
         self._task.origins[label] = f"{variable if is_named else '_'} in {query.text}"
         lists = _equally_long_lists(terms)

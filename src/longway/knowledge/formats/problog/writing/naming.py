@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from problog.logic import Term
 
 from longway.knowledge.declarations import RESERVED
-from longway.knowledge.formats.problog.terms import number
+from longway.knowledge.formats.problog.grounding.terms import number
 
 Value = int | float | str
 

@@ -1,0 +1,1 @@
+"""From a circuit to the tables of a task."""
