@@ -7,10 +7,9 @@ import typer
 
 from longway import files
 from longway.cli.common import Json, emit
-from longway.errors import LimitError, listing
+from longway.errors import listing
 from longway.knowledge import Knowledge
 from longway.knowledge.formats import problog
-from longway.text import grid
 
 
 def import_program(
@@ -29,21 +28,13 @@ def import_program(
 ) -> None:
     """Write a ProbLog or DeepProbLog program as a task file."""
     files.keep_apart([out], [program])
-    translation = problog.translate(program, query or ())
-    try:
-        knowledge = Knowledge.from_tables(translation.tables, f"the task of {program}")
-    except LimitError as error:
-        raise LimitError(str(error).partition("\n")[0]) from None
-    files.write_text(out, translation.text)
-    names = {
-        "concepts": list(knowledge.concepts),
-        "labels": list(knowledge.labels),
-        "inputs": list(translation.tables.get("inputs", ())),
-        "priors": list(translation.tables.get("priors", ())),
-    }
-    rows = [(key, listing(found)) for key, found in names.items() if found]
-    text = "\n\n".join([f"Wrote {out}.\n{grid(rows)}", *translation.notes])
-    emit(as_json, {"out": str(out), **names, "notes": translation.notes}, text)
+    imported = problog.read(program, query or (), Knowledge.from_tables)
+    files.write_text(out, imported.text)
+    tables = imported.knowledge.tables
+    names = {key: list(tables.get(key, ())) for key in ("concepts", "labels", "inputs", "priors")}
+    lines = [f"{key:<10}{listing(found)}" for key, found in names.items() if found]
+    text = "\n\n".join([f"Wrote {out}.", "\n".join(lines), *imported.notes])
+    emit(as_json, {"out": str(out), **names, "notes": imported.notes}, text)
 
 
 # A command is found by its name, and this one's is a keyword.

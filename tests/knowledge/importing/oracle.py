@@ -7,7 +7,7 @@ import warnings
 import torch
 
 import longway as lw
-from longway.knowledge.formats.problog import translate
+from longway.knowledge.formats.problog import read
 
 with warnings.catch_warnings(action="ignore"):
     import problog
@@ -18,10 +18,10 @@ _NETWORK = re.compile(r"nn\((\w+), \[(.*?)\](?:, (\w+), \[(.*?)\])?\) :: (.*)\.\
 
 
 def imported(path, queries=()):
-    """The translation, and the task that its text is."""
-    translation = translate(path, queries)
-    assert tomllib.loads(translation.text) == translation.tables
-    return translation, lw.Knowledge.from_tables(translation.tables)
+    """What the importer gives, once its text is seen to be its task."""
+    found = read(path, queries, lw.Knowledge.from_tables)
+    assert tomllib.loads(found.text) == found.knowledge.tables
+    return found
 
 
 def without_networks(text, inputs, random):
@@ -52,9 +52,9 @@ def by_problog(text):
         return problog.get_evaluatable("ddnnf").create_from(PrologString(text)).evaluate()
 
 
-def distribution(translation, knowledge, outputs):
-    logits = {}
-    for name, origin in translation.origins.items():
+def distribution(task, outputs):
+    knowledge, logits = task.knowledge, {}
+    for name, origin in task.origins.items():
         if origin in outputs:
             own = torch.tensor(outputs[origin], dtype=torch.float64).log()
             logits[name] = (
@@ -63,9 +63,10 @@ def distribution(translation, knowledge, outputs):
     return lw.nn.Reasoner(knowledge, kernel=False)(logits)
 
 
-def labels_of(answer, translation, knowledge):
+def labels_of(answer, task):
     """The label values that stand for one of ProbLog's answers, or None if there are none."""
-    origins = {name: translation.origins[name] for name in knowledge.labels}
+    knowledge = task.knowledge
+    origins = {name: task.origins[name] for name in knowledge.labels}
     for name, origin in origins.items():
         if origin == str(answer):
             return {name: True}
@@ -84,18 +85,19 @@ def labels_of(answer, translation, knowledge):
 
 
 def assert_same_as_problog(path, random, inputs=(), queries=()):
-    """Every answer has ProbLog's probability. Gives the translation and the task."""
-    translation, knowledge = imported(path, queries)
+    """Every answer has ProbLog's probability. Gives what was imported."""
+    task = imported(path, queries)
+    knowledge = task.knowledge
     text = path.read_text()
     if queries:
         text = re.sub(r"(?m)^query\(.*", "", text) + "".join(f"\nquery({q})." for q in queries)
     plain, outputs = without_networks(text, inputs, random)
-    labels = distribution(translation, knowledge, outputs)
+    labels = distribution(task, outputs)
     for answer, expected in by_problog(plain).items():
-        values = labels_of(answer, translation, knowledge) if answer.is_ground() else None
+        values = labels_of(answer, task) if answer.is_ground() else None
         found = 0
         if values is not None:
             codes = {name: torch.tensor(knowledge.encode(name, v)) for name, v in values.items()}
             found = labels.log_prob(codes).exp().item()
         assert abs(found - expected) < 1e-9, (answer, found, expected)
-    return translation, knowledge
+    return task

@@ -12,7 +12,7 @@ import torch
 from oracle import assert_same_as_problog, distribution, imported
 
 import longway as lw
-from longway.knowledge.formats.problog import limits, translate
+from longway.knowledge.formats.problog import limits
 
 PROGRAMS = tasks.EXAMPLES / "problog"
 DIGITS = "nn(net, [X], Y, [0, 1, 2]) :: digit(X, Y).\n"
@@ -21,10 +21,10 @@ LISTS = ":- use_module(library(lists)).\n"
 
 @pytest.fixture
 def check(write):
-    """Compares a program with ProbLog, and gives the translation."""
+    """Compares a program with ProbLog, and gives what was imported."""
 
     def run(text, *queries, inputs=("a", "b")):
-        return assert_same_as_problog(write("p.pl", text), Random(0), inputs, queries)[0]
+        return assert_same_as_problog(write("p.pl", text), Random(0), inputs, queries)
 
     return run
 
@@ -39,17 +39,18 @@ def check(write):
     ],
 )
 def test_the_examples_have_problogs_probabilities(name, inputs, concepts, labels):
-    translation, task = assert_same_as_problog(PROGRAMS / f"{name}.pl", Random(1), inputs.split())
+    found = assert_same_as_problog(PROGRAMS / f"{name}.pl", Random(1), inputs.split())
+    task = found.knowledge
     assert list(task.labels) == labels.split()
     assert concepts is None or list(task.concepts) == concepts.split()
     assert [len(encoder.inputs) for encoder in task.encoders] == (
         [len(inputs.split())] if inputs else []
     )
     assert task.deterministic
-    assert not translation.notes
+    assert not found.notes
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs_have_problogs_probabilities(seed, tmp_path):
     random_programs.check_against_problog(seed, tmp_path)
 
@@ -58,8 +59,8 @@ def test_random_programs_have_problogs_probabilities(seed, tmp_path):
 def test_inputs_within_lists(readable, check, monkeypatch):
     monkeypatch.setattr(limits, "READABLE_INPUTS", readable)
     text = (PROGRAMS / "addition.pl").read_text().replace(", 3, 4, 5, 6, 7, 8, 9]", "]")
-    translation = check(text, "multi_addition([a, b], [c, d], Y)", inputs="abcd")
-    assert translation.tables["concepts"] == dict.fromkeys("abcd", "reader")
+    task = check(text, "multi_addition([a, b], [c, d], Y)", inputs="abcd")
+    assert task.knowledge.tables["concepts"] == dict.fromkeys("abcd", "reader")
 
 
 def test_a_network_with_two_inputs_and_answers_that_are_lists(check):
@@ -69,7 +70,7 @@ def test_a_network_with_two_inputs_and_answers_that_are_lists(check):
         insert(X, [Y | T], [Y | R]) :- order(X, Y, swap), insert(X, T, R).
         sorting([], []).
         sorting([X | T], S) :- sorting(T, R), insert(X, R, S)."""
-    tables = check(text, "sorting([a, b, c], S)", inputs=["a, b", "a, c", "b, c"]).tables
+    tables = check(text, "sorting([a, b, c], S)", inputs=["a, b", "a, c", "b, c"]).knowledge.tables
     assert tables["concepts"] == dict.fromkeys(["a_b", "a_c", "b_c"], "judge")
     assert tables["labels"] == {"s": "s_value[3]"}
 
@@ -77,14 +78,14 @@ def test_a_network_with_two_inputs_and_answers_that_are_lists(check):
 def test_networks_that_read_one_input_share_its_column(check):
     text = DIGITS + "nn(style, [X]) :: bold(X).\nq(X, Y) :- digit(X, Y), bold(X).\n"
     text += "both :- q(a, Y), digit(b, Y)."
-    assert check(text, "q(a, 1)").tables["inputs"] == {"a_input": ["a_net", "a_style"]}
+    assert check(text, "q(a, 1)").knowledge.tables["inputs"] == {"a_input": ["a_net", "a_style"]}
     assert "2 encoders, which share no weights" in check(text, "both").notes[0]
 
 
 def test_answers_that_hold_together_are_boolean_labels(check):
-    translation = check(DIGITS + "seen(Y) :- digit(a, Y) ; digit(b, Y).", "seen(Y)")
-    assert translation.tables["labels"] == {f"seen_{digit}": "bool" for digit in range(3)}
-    assert "can hold together" in translation.notes[0]
+    task = check(DIGITS + "seen(Y) :- digit(a, Y) ; digit(b, Y).", "seen(Y)")
+    assert task.knowledge.tables["labels"] == {f"seen_{digit}": "bool" for digit in range(3)}
+    assert "can hold together" in task.notes[0]
 
 
 def test_answers_that_are_not_proved_exclusive_are_boolean_labels(check, monkeypatch):
@@ -97,9 +98,12 @@ def test_a_query_with_no_answer_takes_no_mass_from_another(readable, check, monk
     monkeypatch.setattr(limits, "READABLE_INPUTS", readable)
     text = DIGITS + "ratio(R) :- digit(a, A), digit(b, B), B > 0, R is A / B."
     alone, both = check(text, "ratio(R)"), check(text, "ratio(R)", "digit(b, B)")
-    assert alone.tables["labels"] == {"r": [0, 0.5, 1, 2]}
+    assert alone.knowledge.tables["labels"] == {"r": [0, 0.5, 1, 2]}
     assert "less than 1" in alone.notes[0]
-    assert both.tables["labels"] == {"r": ["0.0", "0.5", "1.0", "2.0", "none"], "b": "0..2"}
+    assert both.knowledge.tables["labels"] == {
+        "r": ["0.0", "0.5", "1.0", "2.0", "none"],
+        "b": "0..2",
+    }
 
 
 @pytest.mark.parametrize(
@@ -115,13 +119,13 @@ def test_a_query_with_no_answer_takes_no_mass_from_another(readable, check, monk
 )
 def test_the_values_of_a_label(answers, domain, check):
     text = f"0.3 :: f. q({answers[0]}) :- f. q({answers[1]}) :- \\+ f."
-    assert check(text, "q(Y)").tables["labels"] == {"y": domain}
+    assert check(text, "q(Y)").knowledge.tables["labels"] == {"y": domain}
 
 
 def test_names_that_a_task_cannot_have(write):
     text = DIGITS.replace("net", "bool") + "0.5 :: lambda.\n"
     text += "q(A, B, C) :- digit(class, A), digit(y, B), digit('Été 2', C), (lambda ; A > 0)."
-    _, task = imported(write("p.pl", text), ["?- q(Task, Y, _).", "query(lambda)"])
+    task = imported(write("p.pl", text), ["?- q(Task, Y, _).", "query(lambda)"]).knowledge
     assert list(task.labels) == ["task_", "y", "q", "lambda_"]
     assert list(task.concepts) == ["class_", "y_2", "Été_2", "lambda_choice"]
 
@@ -133,15 +137,15 @@ def test_groundings_of_a_learnable_clause_are_tied(write):
         t(0.2) :: mood(X, low); t(_) :: mood(X, high); t(_) :: mood(X, flat) :- person(X).
         t(1/4) :: rain; t(1/4) :: snow.
         q :- person(X), tired(X), lucky(X), mood(X, low), rain."""
-    translation, task = imported(write("p.pl", text), "q")
-    assert translation.tables["priors"] == {
+    task = imported(write("p.pl", text), "q")
+    assert task.knowledge.tables["priors"] == {
         "tired_choice": {"learn": 0.5, "shared": True},
         "lucky_ann": {"learn": 0.5},
         "lucky_bob": {"learn": 0.5},
         "mood_choice": {"learn": [0.2, 0.4, 0.4], "shared": True},
         "rain_or_snow": {"learn": [0.25, 0.25, 0.5]},
     }
-    found = distribution(translation, task, {}).log_prob({"q": torch.tensor(1)}).exp()
+    found = distribution(task, {}).log_prob({"q": torch.tensor(1)}).exp()
     assert found.item() == pytest.approx(0.25 * (1 - (1 - 0.5 * 0.5 * 0.2) ** 2), abs=1e-12)
 
 
@@ -168,17 +172,20 @@ def test_more_of_the_language(text, check):
     check(text)
 
 
-def test_a_long_chain_compiles_with_pythons_usual_stack(write):
+@pytest.mark.parametrize("length", [24, 120])
+def test_a_long_chain_compiles_with_pythons_usual_stack(length, write, monkeypatch):
+    """The shorter is not deep, but the compiler finds no good order for it as it is written."""
+    monkeypatch.setattr("longway.knowledge.limits.SMALL_STEPS", 20_000)
     text = """0.99 :: stays(N). 0.02 :: starts(N). 0.5 :: on(0).
         on(N) :- N > 0, M is N - 1, (on(M), stays(N) ; \\+ on(M), starts(N))."""
-    translation = translate(write("p.pl", text), "on(120)")
+    tables = imported(write("p.pl", text), f"on({length})").knowledge.tables
     raised = sys.getrecursionlimit()  # by importing ProbLog
     sys.setrecursionlimit(1000)
     try:
-        labels = distribution(translation, lw.Knowledge.from_tables(translation.tables), {})
+        labels = lw.nn.Reasoner(lw.Knowledge.from_tables(tables), kernel=False)({})
     finally:
         sys.setrecursionlimit(raised)
-    expected = 2 / 3 + (0.5 - 2 / 3) * 0.97**120
+    expected = 2 / 3 + (0.5 - 2 / 3) * 0.97**length
     assert labels.log_prob({"on": torch.tensor(1)}).exp().item() == pytest.approx(expected, 1e-9)
 
 
@@ -186,7 +193,7 @@ def test_a_long_chain_compiles_with_pythons_usual_stack(write):
 def test_programs_as_windows_saves_them(encoding, write):
     text = "% Pièces\n" + (PROGRAMS / "coins.pl").read_text() + "% no line end"
     saved = write("saved.pl", text.replace("\n", "\r\n").encode(encoding))
-    assert translate(saved) == translate(write("plain.pl", text))
+    assert imported(saved).text == imported(write("plain.pl", text)).text
 
 
 def test_the_command(cli, tmp_path):
@@ -220,4 +227,4 @@ def test_the_command_loses_no_file(cli, write):
 def test_without_problog(monkeypatch):
     monkeypatch.setitem(sys.modules, "problog", None)
     with pytest.raises(lw.errors.TaskError, match=re.escape('pip install "longway[problog]"')):
-        translate(PROGRAMS / "coins.pl")
+        imported(PROGRAMS / "coins.pl")

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from longway import files
 from longway.errors import TaskError
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.writing.translation import Translation
+from longway.knowledge.formats.problog.writing.translation import Build, Imported
 
-__all__ = ["Translation", "translate"]
+__all__ = ["Imported", "read"]
 
 
-def translate(path: files.StrPath, queries: str | Sequence[str] = ()) -> Translation:
-    """The task of a program, with labels for `queries`, or else for the program's own."""
+def read(path: files.StrPath, queries: str | Sequence[str], build: Build) -> Imported:
+    """The task of a program, with labels for `queries`, or with none, for the program's own.
+
+    `build` is `Knowledge.from_tables`, which lies above this package.
+    """
     name = os.fspath(path)
     if importlib.util.find_spec("problog") is None:
         raise TaskError(f'{name}: a ProbLog program needs problog: pip install "longway[problog]".')
-    from longway.knowledge.formats.problog.translating import translated
+    from longway.knowledge.formats.problog.translating import imported
 
     text = files.read_text(path, megabytes=limits.FILE_MEGABYTES)
-    return translated(text, name, [queries] if isinstance(queries, str) else queries)
+    return imported(text, name, [queries] if isinstance(queries, str) else queries, build)

@@ -85,13 +85,13 @@ class Circuit:
 
     def _compound(self, key: int, node: Any, ancestors: frozenset[int]) -> int:
         self.tracker.spend(1 + (2 * len(node.children) + len(ancestors)) // _ITEMS_PER_STEP)
-        sign = -1 if type(node).__name__ == "disj" else 1
+        sign: int = -1 if type(node).__name__ == "disj" else 1
         below = ancestors | {key} if sign < 0 else ancestors
         inputs = []
         for child in node.children:
             on_cycle = child and self._components[abs(child)] == self._components[key]
             inputs.append(sign * self._unrolled(child, below if on_cycle else frozenset()))
-        literal: int = sign * self.conjunction(inputs)
+        literal = sign * self.conjunction(inputs)
         if node.name is not None and not ancestors:
             name = abs(node.name)
             if name.signature in self._program.predicates and name.is_ground():

@@ -1,13 +1,13 @@
 """From a query's answers to labels, and to the rule that ties them to the concepts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from problog.logic import Term
 
 from longway.errors import LimitError
 from longway.knowledge.formats.problog import limits
-from longway.knowledge.formats.problog.grounding.automaton import Automaton, automaton
-from longway.knowledge.formats.problog.grounding.circuit import Choice, Circuit
+from longway.knowledge.formats.problog.grounding.automaton import Automaton
+from longway.knowledge.formats.problog.grounding.circuit import Circuit
 from longway.knowledge.formats.problog.grounding.queries import Query
 from longway.knowledge.formats.problog.grounding.terms import elements, is_anonymous, number
 from longway.knowledge.formats.problog.grounding.tracker import brief
@@ -29,9 +29,16 @@ class Labels:
     """Declares the labels of queries, and gathers their rules."""
 
     def __init__(
-        self, circuit: Circuit, sizes: Mapping[Choice, int], names: Names, task: Translation
+        self,
+        circuit: Circuit,
+        automaton: Callable[[tuple[int, ...]], Automaton | None],
+        names: Names,
+        task: Translation,
+        *,
+        prefer_diagrams: bool,
     ) -> None:
-        self._circuit, self._sizes, self._names, self._task = circuit, sizes, names, task
+        self._circuit, self._automaton, self._names, self._task = circuit, automaton, names, task
+        self._prefer_diagrams = prefer_diagrams
         self._rule_names = Names()
         self.rules: list[Rule] = []
 
@@ -40,15 +47,14 @@ class Labels:
         label = self._names.claim(wish)
         self._task.add("labels", label, "bool")
         self._task.origins[label] = brief(goal)
-        is_hard = self._is_deep([literal]) or self._is_large([literal])
-        machine = automaton(self._circuit, [literal], self._sizes) if is_hard else None
+        machine = self._automaton((literal,)) if self._needs_diagram([literal]) else None
         self._add_rule(label, [literal, -literal], {label: [True, False]}, machine)
 
     def add_answers(self, query: Query, answers: Answers, *, is_alone: bool) -> None:
         """A label for each variable. That needs the answers to exclude each other."""
         answers = dict(sorted(answers.items(), key=lambda item: list(map(_order, item[0]))))
         cases = list(answers.values())
-        machine = automaton(self._circuit, cases, self._sizes)
+        machine = self._automaton(tuple(cases))
         if machine is None or not machine.exclusive:
             cause = "can hold together" if machine else "are too hard to prove exclusive"
             self._task.notes.append(f"Answers to {query.text} {cause}, so each is a boolean label.")
@@ -64,13 +70,15 @@ class Labels:
             self._task.notes.append(f"{query.text} may have no answer, and {result}.")
         columns = zip(query.variables, zip(*answers, strict=True), strict=True)
         values = dict(self._variable(query, *column, needs_none=needs_none) for column in columns)
-        is_hard = self._is_deep(cases) or self._is_large(cases)
-        self._add_rule(predicate(query.goal), cases, values, machine if is_hard else None)
+        machine = machine if self._needs_diagram(cases) else None
+        self._add_rule(predicate(query.goal), cases, values, machine)
 
     def _is_deep(self, cases: Sequence[int]) -> bool:
         return max(map(self._circuit.depth, cases)) > limits.DEPTH
 
-    def _is_large(self, cases: Sequence[int]) -> bool:
+    def _needs_diagram(self, cases: Sequence[int]) -> bool:
+        if self._prefer_diagrams or self._is_deep(cases):
+            return True
         return self._circuit.size(cases) > limits.READABLE_INPUTS
 
     def _add_rule(

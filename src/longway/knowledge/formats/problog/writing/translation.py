@@ -1,22 +1,38 @@
 """The result of an import, and its text as a task file."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from __future__ import annotations
 
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from longway.knowledge.task import Knowledge
+
+Build = Callable[[Mapping[str, Any], str], "Knowledge"]
 _ORDER = ("types", "concepts", "labels", "priors", "inputs", "define", "rules")
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A program as a task.
+
+    Attributes:
+        text: the task file.
+        notes: sentences for the user, on where the task is not what the query suggests.
+        origins: for concepts and labels, what they are in the program.
+    """
+
+    knowledge: Knowledge
+    text: str
+    notes: list[str]
+    origins: dict[str, str]
 
 
 @dataclass
 class Translation:
-    """A program as a task.
-
-    Attributes:
-        tables: what `Knowledge.from_tables` takes.
-        notes: sentences for the user, on where the task is not what the query suggests.
-        origins: for concepts and labels, what they are in the program.
-    """
+    """The tables of a task while they are written, with the notes and origins of `Imported`."""
 
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
