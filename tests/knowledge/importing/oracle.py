@@ -3,6 +3,7 @@
 import re
 import tomllib
 import warnings
+from fractions import Fraction
 
 import torch
 
@@ -77,7 +78,9 @@ def labels_of(answer, task):
             term = answer.args[[str(argument) for argument in query.args].index(variable)]
             known = knowledge.labels[name].domain
             parts = term2list(term, deep=False) if knowledge.labels[name].shape else [term]
-            values = [str(p).strip("'") if known.kind == "name" else p.value for p in parts]
+            values = [
+                str(p).strip("'") if known.kind == "name" else Fraction(str(p)) for p in parts
+            ]
             if any(known.position(value) is None for value in values):
                 return None
             labels[name] = values if knowledge.labels[name].shape else values[0]

@@ -9,7 +9,7 @@ from unittest import mock
 
 from oracle import assert_same_as_problog, imported
 
-from longway.errors import LongwayError, TaskError
+from longway.errors import LongwayError
 from longway.knowledge.formats.problog import limits
 
 INPUTS = ["a", "b"]
@@ -118,8 +118,8 @@ def check_against_problog(seed, folder):
     try:
         with mock.patch.multiple(limits, **sizes):
             assert_same_as_problog(path, random, INPUTS)
-    except TaskError as error:
-        assert re.search("has no answer|have no concept|cycle detected", str(error))
+    except LongwayError as error:
+        assert re.search("has no answer|have no concept|too many proofs", str(error))
         return False
     return True
 

@@ -70,11 +70,13 @@ def test_a_program_is_refused_with_its_line(text, cause, refusal):
         (" ", ', query " ": this is not a goal'),
         ("sure(1)", ', query "sure(1)": sure/1 has no clauses'),
         ("any(Y)", ', query "any(Y)": an answer to any(Y) leaves a variable'),
+        ("clash(Y)", ', query "clash(Y)": clash(Y) has no answer'),
         ("never(Y)", ', query "never(Y)": never(Y) has no answer'),
     ],
 )
 def test_a_query_is_refused(query, start, refusal):
-    assert refusal("sure. any(_) :- f(1). never(1) :- fail.", query).startswith(start)
+    text = "sure. any(_) :- f(1). never(1) :- fail. 0.5 :: a; 0.5 :: b. clash(1) :- a, b."
+    assert refusal(text, query).startswith(start)
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,7 @@ class _GroundProgram:
             found = {answer: self._circuit.literal(node) for answer, node in query.answers.items()}
         possible = {answer: literal for answer, literal in found.items() if literal != FALSE}
         if query.variables and not possible:
-            cause = f"{query.text} has no answer, so its label would have no value."
-            raise self._tracker.error(cause)
+            raise self._tracker.error(query.no_answer)
         return possible
 
     def translation(self, *, prefer_diagrams: bool) -> Translation:

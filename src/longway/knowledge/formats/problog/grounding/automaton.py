@@ -4,6 +4,7 @@ The compiler's method, rewriting what is left of the rules, is slow on a large g
 each gate becomes a decision diagram from the bottom up, by Bryant's `apply`.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from longway.knowledge.formats.problog.grounding.circuit import (
 )
 
 _PER_GROUNDING_STEP = 24
+_MOVES_PER_INPUT = 2
+"""An automaton with more, for the size of its circuit, may be smaller in another order."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +58,19 @@ def automaton(
     keys = circuit.below(answers)
     gates = [node for key in keys if isinstance(node := circuit.nodes[key], Gate)]
     as_used = circuit.choices([*(abs(i) for gate in gates for i in gate.inputs), *keys])
+    modest = _MOVES_PER_INPUT * sum(len(gate.inputs) + 1 for gate in gates)
+    found = []
     # Outermost first makes each `apply` shallow. Innermost first suits a Markov chain.
     for order in (as_used[::-1], as_used):
         diagrams = _Diagrams([sizes[choice] for choice in order])
-        try:
+        with contextlib.suppress(_TooLargeError, RecursionError):
             roots = diagrams.of_circuit(circuit, keys, order)
             moves, holding = diagrams.product([roots[answer] for answer in answers])
-            return Automaton(len(answers), order, moves, holding)
-        except (_TooLargeError, RecursionError):
-            continue
-        finally:
-            circuit.tracker.spend(diagrams.steps // _PER_GROUNDING_STEP)
-    return None
+            found.append(Automaton(len(answers), order, moves, holding))
+        circuit.tracker.spend(diagrams.steps // _PER_GROUNDING_STEP)
+        if found and found[0].size <= modest:
+            break
+    return min(found, key=lambda machine: machine.size, default=None)
 
 
 class _Diagrams:

@@ -85,7 +85,7 @@ class Circuit:
 
     def _compound(self, key: int, node: Any, ancestors: frozenset[int]) -> int:
         self.tracker.spend(1 + (2 * len(node.children) + len(ancestors)) // _ITEMS_PER_STEP)
-        sign: int = -1 if type(node).__name__ == "disj" else 1
+        sign = -1 if type(node).__name__ == "disj" else 1
         below = ancestors | {key} if sign < 0 else ancestors
         inputs = []
         for child in node.children:
@@ -104,7 +104,7 @@ class Circuit:
         return key
 
     def conjunction(self, literals: Iterable[int]) -> int:
-        inputs = dict.fromkeys(literal for literal in literals if literal != TRUE)
+        inputs: dict[int, None] = dict.fromkeys(literal for literal in literals if literal != TRUE)
         if FALSE in inputs or any(-literal in inputs for literal in inputs):
             return FALSE
         if len(inputs) == 1:

@@ -31,6 +31,10 @@ class Query:
         blanks = {name: Var("_") for name in self.variables if is_anonymous(name)}
         return brief(substituted(self.goal, blanks))
 
+    @property
+    def no_answer(self) -> str:
+        return f"{self.text} has no answer, so its label would have no value."
+
     def instance(self, answer: Sequence[Term]) -> Term:
         return substituted(self.goal, dict(zip(self.variables, answer, strict=True)))
 

@@ -47,14 +47,17 @@ class Labels:
         label = self._names.claim(wish)
         self._task.add("labels", label, "bool")
         self._task.origins[label] = brief(goal)
-        machine = self._automaton((literal,)) if self._needs_diagram([literal]) else None
-        self._add_rule(label, [literal, -literal], {label: [True, False]}, machine)
+        cases = [literal, -literal]
+        machine = self._automaton((literal,)) if self._needs_diagram(cases) else None
+        self._add_rule(label, cases, {label: [True, False]}, machine)
 
     def add_answers(self, query: Query, answers: Answers, *, is_alone: bool) -> None:
         """A label for each variable. That needs the answers to exclude each other."""
         answers = dict(sorted(answers.items(), key=lambda item: list(map(_order, item[0]))))
         cases = list(answers.values())
         machine = self._automaton(tuple(cases))
+        if machine and not any(machine.holding):
+            raise self._circuit.tracker.error(query.no_answer)
         if machine is None or not machine.exclusive:
             cause = "can hold together" if machine else "are too hard to prove exclusive"
             self._task.notes.append(f"Answers to {query.text} {cause}, so each is a boolean label.")
