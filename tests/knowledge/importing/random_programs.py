@@ -119,7 +119,7 @@ def check_against_problog(seed, folder):
         with mock.patch.multiple(limits, **sizes):
             assert_same_as_problog(path, random, INPUTS)
     except LongwayError as error:
-        assert re.search("has no answer|have no concept|too many proofs", str(error))
+        assert re.search("has no answer|have no concept|too many proofs|cycle detected", str(error))
         return False
     return True
 

@@ -1,8 +1,8 @@
 """The limits on a program. docs/problog.md lists them."""
 
 FILE_MEGABYTES = 2
-STEPS = 500_000
-RECURSION = 10_000
+STEPS = 300_000
+RECURSION = 6_000
 """Goals that wait for one another, and answers of one that calls itself."""
 TERM_SYMBOLS = 5_000
 INTEGER_BITS = 1_024
