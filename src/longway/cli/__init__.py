@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import keyword
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -67,7 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     app.callback()(_root)
     asked = [name for name in arguments[:1] if name in _COMMANDS]
     for name in asked or _COMMANDS:
-        command = getattr(importlib.import_module(f"longway.cli.{_COMMANDS[name]}"), name)
+        module = importlib.import_module(f"longway.cli.{_COMMANDS[name]}")
+        command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

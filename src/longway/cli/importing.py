@@ -12,7 +12,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.formats import problog
 
 
-def import_program(
+def import_(
     program: Annotated[
         Path, typer.Argument(metavar="PROGRAM", help="A ProbLog or DeepProbLog program.")
     ],
@@ -35,7 +35,3 @@ def import_program(
     lines = [f"{key:<10}{listing(found)}" for key, found in names.items() if found]
     text = "\n\n".join([f"Wrote {out}.", "\n".join(lines), *imported.notes])
     emit(as_json, {"out": str(out), **names, "notes": imported.notes}, text)
-
-
-# A command is found by its name, and this one's is a keyword.
-globals()["import"] = import_program

@@ -6,6 +6,7 @@ import math
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,22 @@ class Declarations:
             past = indices >= positions + int(length.domain.values[0])
             found[:, variable.slots] = past & (positions >= 0)
         return found
+
+    @property
+    def orders(self) -> list[list[int]]:
+        """For the compiler: the lengths, and then varying arrays side by side, from either end."""
+        lengths = [self.length_of(variable).start for variable in self.varying]
+
+        def place(slot: int, sign: int) -> tuple[bool, int]:
+            variable = self.slots[slot].variable
+            return variable.role == "label", sign * variable.index_of(
+                slot
+            ) if variable.length else 0
+
+        rest = [slot for slot in range(len(self.slots)) if slot not in lengths]
+        return (
+            [lengths + sorted(rest, key=partial(place, sign=s)) for s in (1, -1)] if lengths else []
+        )
 
     def length_of(self, variable: Variable) -> Variable:
         """Of an array whose length varies."""

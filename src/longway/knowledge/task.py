@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -17,14 +18,14 @@ from longway.knowledge.compiler.compiling import compile_renamed
 from longway.knowledge.compiler.conflicts import smallest_conflict
 from longway.knowledge.compiler.forms import Forms
 from longway.knowledge.compiler.terms import Expr
-from longway.knowledge.constants import Constants, parse_constants
-from longway.knowledge.declarations import Declarations, check_identifier
+from longway.knowledge.declarations import Declarations
 from longway.knowledge.diagram import Diagram
 from longway.knowledge.encoding import decoded, encoded
 from longway.knowledge.exact.choosing import ExactForms
 from longway.knowledge.exact.factoring import Factoring, factorise
-from longway.knowledge.formats import dimacs
+from longway.knowledge.formats import dimacs, problog
 from longway.knowledge.formats.black_box import BlackBox
+from longway.knowledge.formats.constants import constants_of
 from longway.knowledge.formats.functions import Function, Program, name_of, require_plain
 from longway.knowledge.formats.tabulation import fits_a_table, tabulate
 from longway.knowledge.formats.toml import read_tables, require_known_format
@@ -83,7 +84,7 @@ class Knowledge:
         passed = (types, concepts, labels, given, priors, tables, define, rules, inputs)
         stated = {name: {} if t is None else t for name, t in zip(TABLES, passed, strict=True)}
         declared = Declarations(stated, self._source)
-        constants = {name: _constants(name, s, declared) for name, s in stated["tables"].items()}
+        constants = {name: constants_of(name, s, declared) for name, s in stated["tables"].items()}
         copies = {name: own.written_out() for name, own in constants.items()}
         self._tables = _plain(stated | {"tables": copies})
         if not (function is None or callable(function) or (isinstance(function, str) and function)):
@@ -132,6 +133,14 @@ class Knowledge:
     def from_tables(cls, tables: Table, source: str | Source = "the task") -> Knowledge:
         """The inverse of `tables`."""
         return cls(**{"concepts": {}, **tables}, source=source)
+
+    @classmethod
+    def from_problog(cls, path: files.StrPath, query: str | Sequence[str] = ()) -> Knowledge:
+        """The task that `longway import` would write. Its notes on the labels are logged."""
+        imported = problog.read(path, query, cls.from_tables)
+        for note in imported.notes:
+            logging.getLogger("longway").warning(note)
+        return imported.knowledge
 
     @classmethod
     def from_function(
@@ -219,7 +228,9 @@ class Knowledge:
         sizes = [len(slot.domain) for slot in self.slots]
         arguments = self.condition, sizes, len(self.concept_slots), self.label_slots, self.source
         if self.function is None:
-            return Forms(*arguments)
+            forms = Forms(*arguments)
+            forms.preferred = self.declared.orders
+            return forms
         return BlackBox(*arguments, function=self.function, declared=self.declared)
 
     @cached_property
@@ -343,19 +354,6 @@ Task = Knowledge | files.StrPath
 
 def as_knowledge(task: Task) -> Knowledge:
     return task if isinstance(task, Knowledge) else Knowledge.load(task)
-
-
-def _constants(name: str, spec: object, declared: Declarations) -> Constants:
-    with declared.placed("tables", name):
-        check_identifier(name)
-        if not isinstance(spec, str | os.PathLike):
-            return parse_constants(spec)
-        from longway.tables.constants import read_constants
-
-        domains = [variable.domain for variable in declared.variables.values()]
-        values = {str(value) for own in domains if own.kind == "name" for value in own.values}
-        path = declared.source.folder / os.fspath(spec).replace("\\", "/")
-        return read_constants(path, values, [*declared.variables, *declared.types])
 
 
 def _plain(value: Any) -> Any:

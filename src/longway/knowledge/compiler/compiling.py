@@ -4,6 +4,7 @@ The variables are fixed one at a time. A node is the residual of the condition, 
 hash-consed, so two paths meet as soon as their residuals simplify to the same term.
 """
 
+import itertools
 from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from longway.errors import LimitError
@@ -35,14 +36,16 @@ def compile_condition(
     *,
     steps: int | None = None,
     begun: Begun | None = None,
+    preferred: Sequence[list[int]] = (),
 ) -> Diagram:
     """The assignments of the variables in `sizes` that satisfy `condition`.
 
-    Several orders race, and the first to finish wins. The race is measured in steps, not seconds,
-    so that a task always gets the same diagram. With `steps`, it is only a short try: it also ends
-    once it has used more than its share of those for the levels that it has finished.
+    Several orders race, after any that are `preferred`, and the first to finish wins. The race is
+    measured in steps, not seconds, so that a task always gets the same diagram. With `steps`, it is
+    only a short try: it also ends once it has used more than its share of those for the levels that
+    it has finished.
     """
-    orders = ordering.candidates(condition, list(sizes), labels, blocks)
+    orders = itertools.chain(preferred, ordering.candidates(condition, list(sizes), labels, blocks))
     return _race(condition, sizes, orders, steps, begun)
 
 
@@ -51,6 +54,7 @@ def compile_if_small(
     sizes: Mapping[int, int],
     labels: frozenset[int] = frozenset(),
     begun: Begun | None = None,
+    preferred: Sequence[list[int]] = (),
 ) -> Diagram | None:
     """The diagram, if some order promises to be quick. Finding that none does is quick too.
 
@@ -59,7 +63,9 @@ def compile_if_small(
     """
     limit = min(limits.SMALL_STEPS, limits.COMPILE_STEPS)
     spent = 0
-    for order in ordering.candidates(condition, list(sizes), labels, ()):
+    for order in itertools.chain(
+        preferred, ordering.candidates(condition, list(sizes), labels, ())
+    ):
         runner, work, level = _unfold(condition, order, sizes), 0, 0
         since = 0  # the work at the start of the latest turn that finished a level
         try:

@@ -50,6 +50,8 @@ class Forms:
         self._whole: Diagram | None = None
         self._failure: str | None = None
         self._begun: Begun = {}
+        self.preferred: Sequence[list[int]] = ()
+        """Orders of all variables that the declarations suggest."""
         self._pieces: dict[Expr, Diagram | None] = {}
 
     def compile(
@@ -61,10 +63,11 @@ class Forms:
     ) -> Diagram:
         """As `compile_condition`, for any condition on the task's variables."""
         sizes = {level: self.sizes[level] for level in levels}
-        begun = self._begun if condition is self.condition else None
+        is_whole = condition is self.condition and len(sizes) == len(self.sizes) and not blocks
+        begun, preferred = (self._begun, self.preferred) if is_whole else (None, ())
         try:
             return compile_condition(
-                condition, sizes, self.labels, blocks, steps=steps, begun=begun
+                condition, sizes, self.labels, blocks, steps=steps, begun=begun, preferred=preferred
             )
         except LimitError as error:
             raise LimitError(f"{self.source}: {error}") from None
@@ -80,7 +83,7 @@ class Forms:
         if self.long_sum is not None and self.long_sum.tells_sums_apart:
             return None
         return compile_if_small(
-            self.condition, dict(enumerate(self.sizes)), self.labels, self._begun
+            self.condition, dict(enumerate(self.sizes)), self.labels, self._begun, self.preferred
         )
 
     @property
