@@ -58,7 +58,7 @@ def number(random, depth, leaves):
     return random.choice(
         [
             *(f"({x} {operator} {z})" for operator in ("+", "-", "*", "/", "/", "//", "%")),
-            *(f"({z} / {x})", f"({z} / (101 * {x} + 150))", f"({x}) ** 2", f"abs({x})"),
+            *(f"({z} / {x})", f"({z} / (1001 * {x} + 1500))", f"({x}) ** 2", f"abs({x})"),
             *(f"min({x}, {z})", f"max(v / {z} for v in d if {test})", f"({x} if {test} else {z})"),
             *(f"half({x})", f"sum(v / {z} for v in d if v != {x})", f"[{x}, {z}, 0.1][a]"),
             f"sorted([{x}, {z}, a])[{random.randint(-1, 1)}]",

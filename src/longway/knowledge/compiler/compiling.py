@@ -58,8 +58,9 @@ def compile_if_small(
 ) -> Diagram | None:
     """The diagram, if some order promises to be quick. Finding that none does is quick too.
 
-    An order is dropped once its latest levels, if kept up to the end, would cost too much. If it
-    was nearly done, it is left in `begun`, for `compile_condition` to go on with.
+    An order is dropped once its latest levels, if kept up to the end, would cost too much, though
+    not the first of `preferred` near its end. If the first was nearly done, it is left in `begun`,
+    for `compile_condition` to go on with.
     """
     limit = min(limits.SMALL_STEPS, limits.COMPILE_STEPS)
     spent = 0
@@ -76,7 +77,8 @@ def compile_if_small(
                 since = before[0] if level > before[1] else since
                 per_level = (work - since) / max(1, level - before[1])
                 hopeless = work + per_level * (len(order) - level) * _GROWTH > limit
-                if hopeless and (spent or work > _LEAST_TRY):
+                is_spared = preferred and not spent and len(order) - level <= 2 * _LAST_LEVELS
+                if hopeless and not is_spared and (spent or work > _LEAST_TRY):
                     break
         except StopIteration as finished:
             diagram: Diagram = finished.value

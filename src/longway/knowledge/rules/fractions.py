@@ -12,7 +12,7 @@ from functools import reduce
 from longway.knowledge.compiler.algebra import Algebra
 from longway.knowledge.compiler.terms import Expr, Sum, Term, Var
 
-_SMALL_DIVISOR = 100
+_SMALL_DIVISOR = 1000
 
 
 @dataclass(frozen=True)
