@@ -19,7 +19,7 @@ import longway as lw
 EXAMPLES = ROOT / "examples"
 FORMULA_SETTINGS = {"epochs": 12}
 POKER_SETTINGS = {}
-ADDITION_SETTINGS = {"guided": True}
+ADDITION_SETTINGS = {}
 
 
 def trained(task, folder, seed, **settings):

@@ -55,7 +55,7 @@ class Settings(BaseModel):
     """Warp images, retime sounds, add noise to features. Not where pose or timing is a concept."""
 
     guided: bool | None = None
-    """Start from the best of several guided trials. By default, if annotated and not cbm or spl."""
+    """Start from the best of several guided trials. By default, with annotations or priors."""
     restarts: int = Field(8, ge=1)
     """The most trials of guided training."""
     trial_steps: int = Field(250, ge=1)

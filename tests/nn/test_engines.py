@@ -381,6 +381,17 @@ def test_a_solver_decodes_9_by_9_sudoku():
     assert copy.deepcopy(reasoner)({"g": noise[:0]}).best()["g"].shape == (0, 9, 9)
 
 
+def test_the_solver_never_gives_up_evidence_on_concepts(monkeypatch):
+    monkeypatch.setattr(decoding, "_BEAMS", ())
+    knowledge = Knowledge(concepts={"d": "0..2[3]"}, rules={"r": "all_different(d)"})
+    result = Reasoner(knowledge, inference="sampled")({"d": 9 * torch.eye(3).expand(2, 3, 3)})
+    cells, known = torch.tensor([[1, 0, 0], [1, 1, 0]]), torch.tensor([[1, 0, 0], [1, 1, 0]]).bool()
+    result = result.conditioned({"d": cells}, mask={"d": known})
+    best = result.best()
+    assert best["d"].tolist() == [[1, 0, 2], [1, 1, 2]]
+    assert result.satisfied(best).tolist() == [True, False]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_the_solver_finds_a_model_with_the_given_values(seed, monkeypatch):
     monkeypatch.setattr(decoding, "_BEAMS", ())

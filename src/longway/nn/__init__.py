@@ -16,6 +16,8 @@ from longway.nn.predictors import (
 from longway.nn.predictors.losses import concept_loss, entropy_loss
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.labels import LabelDistribution
+from longway.nn.reasoning.priors import Priors
+from longway.nn.reasoning.ranking import TopK
 from longway.nn.reasoning.reasoner import Reasoner
 from longway.nn.step import LossPart, Step
 
@@ -31,12 +33,14 @@ __all__ = [
     "Model",
     "Perception",
     "Predictor",
+    "Priors",
     "Reasoner",
     "Reconstruction",
     "SemanticLoss",
     "SmallCNN",
     "Standardise",
     "Step",
+    "TopK",
     "concept_loss",
     "entropy_loss",
     "papers",

@@ -22,10 +22,8 @@ _FLOOR = 0.02
 def start_priors(model: Model, train: Examples) -> None:
     """Fit those learnt priors that are uniform, and that no training has touched."""
     knowledge = model.knowledge
-    if not knowledge.priors or not knowledge.labels or not model.predictor.uses_rules:
-        return
     reasoner = getattr(model.predictor, "reasoner", None)
-    if not isinstance(reasoner, Reasoner) or not reasoner.exact:
+    if not isinstance(reasoner, Reasoner) or not reasoner.exact or not knowledge.labels:
         return
     shifts = {
         name: shift

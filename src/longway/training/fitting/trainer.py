@@ -93,23 +93,31 @@ class Trainer:
         rebuild = None if learner.strategy.models else self._rebuild
         if learner.strategy.models:
             carry_over(learner.strategy.models[-1].predictor, self.model.predictor)
-        if settings.label_weight:
+        if self._trains_priors:
             start_priors(self.model, self._train)
         learner.strategy.begin_task(self.model)
         self._strategy = strategy_part(learner.strategy)
         guided = settings.guided
         if guided is None:
             guided = guided_before or (self._train.annotated and self.model.predictor.uses_rules)
-        self._guidance = Guidance(self.model, lesson, settings) if guided else None
+        # A prior can excuse wrong labels, and so makes local optima of concepts that are half right.
+        restarted = settings.guided is None and lesson.task is None and self._trains_priors
+        self._guidance = Guidance(self.model, lesson, settings) if guided or restarted else None
         self._separation = None
         if guided and not self._train.annotated and lesson.support is None and lesson.task is None:
             self._separation = Separation(self.model, self._train)
             self.settings = self._separation.afterwards(settings, len(self._train))
         self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
 
+    @property
+    def _trains_priors(self) -> bool:
+        """Whether the labels teach through rules that have priors."""
+        uses_rules = self.model.predictor.uses_rules and self.settings.label_weight > 0
+        return uses_rules and bool(self.model.knowledge.priors)
+
     def _rebuild(self, number: int) -> None:
         self.learner.rebuild(self.model, number)
-        if self.settings.label_weight:
+        if self._trains_priors:
             start_priors(self.model, self._train)
 
     def step(self, batch: Batch, optimizer: ScheduledOptimizer, number: int) -> Step:
