@@ -100,7 +100,7 @@ class Trainer:
         guided = settings.guided
         if guided is None:
             guided = guided_before or (self._train.annotated and self.model.predictor.uses_rules)
-        # A prior can excuse wrong labels, and so makes local optima of concepts that are half right.
+        # A prior can excuse wrong labels, and so adds local optima where concepts are half right.
         restarted = settings.guided is None and lesson.task is None and self._trains_priors
         self._guidance = Guidance(self.model, lesson, settings) if guided or restarted else None
         self._separation = None
