@@ -17,9 +17,7 @@ from teach_tasks import ROOT
 import longway as lw
 
 EXAMPLES = ROOT / "examples"
-FORMULA_SETTINGS = {"epochs": 12}
-POKER_SETTINGS = {}
-ADDITION_SETTINGS = {}
+FORMULA_EPOCHS = 12
 
 
 def trained(task, folder, seed, **settings):
@@ -40,7 +38,7 @@ def formulas(root, _, seed):
     task = lw.Knowledge.load(folder / "task.toml")
     lw.nn.Reasoner(task)
     compiling = time.perf_counter() - start
-    return trained(task, folder, seed, **FORMULA_SETTINGS)[1] | {"compiling": compiling}
+    return trained(task, folder, seed, epochs=FORMULA_EPOCHS)[1] | {"compiling": compiling}
 
 
 def poker(root, form, seed):
@@ -57,26 +55,31 @@ def poker(root, form, seed):
         rules_tasks.poker(folder, seed, inputs, concepts, spell)
 
     folder = built(root, f"poker-{form}-{seed}", build)
-    run, found = trained(task, folder, seed, **POKER_SETTINGS)
+    run, found = trained(task, folder, seed)
     house = list(learnt(run, next(iter(task.priors))).values())
     error = np.abs(np.array(house) - list(rules_tasks.HOUSE.values())).max()
     return found | {"house": house, "error": float(error)}
 
 
 def exceptions(root, form, seed):
-    """`clean` is plain addition on clean rows, `ignored` the same on broken ones."""
+    """`clean` is plain addition on clean rows, `ignored` the same on broken ones.
+
+    With `-guided`, they get restarts, as `learnt` does by default.
+    """
+    form, _, guided = form.partition("-")
     share = 0 if form == "clean" else 0.1
     folder = built(root, f"sums-{share}-{seed}", lambda f: rules_tasks.additions(f, seed, share))
     task = EXAMPLES / ("exceptions.toml" if form == "learnt" else "addition.toml")
-    run, found = trained(task, folder, seed, **ADDITION_SETTINGS)
+    run, found = trained(task, folder, seed, guided=True if guided else None)
     return found | ({"rate": learnt(run, "broken")["true"]} if form == "learnt" else {})
 
 
+ADDITIONS = ("learnt", "clean", "clean-guided", "ignored", "ignored-guided")
 KINDS = {"formulas": formulas, "poker": poker, "exceptions": exceptions}
 JOBS = [
     *(f"formulas:all:{seed}" for seed in range(3)),
     *(f"poker:{form}:{seed}" for form in ("imported", "written") for seed in range(3)),
-    *(f"exceptions:{f}:{seed}" for f in ("learnt", "clean", "ignored") for seed in range(3)),
+    *(f"exceptions:{form}:{seed}" for form in ADDITIONS for seed in range(3)),
 ]
 
 
