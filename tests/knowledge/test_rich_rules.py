@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import pickle
 import random
 from fractions import Fraction
@@ -12,7 +13,8 @@ import tasks
 
 import longway as lw
 from longway.errors import LimitError, LongwayError, TaskError
-from longway.knowledge.compiler import images
+from longway.knowledge.compiler import compiling, images
+from longway.knowledge.rules import outcomes
 from longway.tables.rows import named
 
 
@@ -30,10 +32,20 @@ def too_many(*arguments):
 def test_models_and_domains_are_those_that_python_finds(seed, any_order, monkeypatch):
     if seed % 4 == 1:
         monkeypatch.setattr(images, "_listed", too_many)
+        monkeypatch.setattr(compiling, "_LEAST_TRY", math.inf)  # a random order may start slowly
     knowledge, cases = richer.task(seed)
     assert list(knowledge.labels["y"].domain.values) == sorted({case["y"] for case in cases})
     assert models(knowledge) == {richer.row_of(knowledge, case) for case in cases}
     assert knowledge.models == len(cases)
+
+
+@pytest.mark.parametrize("seed", [1, 5, 21])
+def test_values_that_never_occur_add_no_models(seed, monkeypatch):
+    monkeypatch.setattr(images, "_listed", too_many)
+    monkeypatch.setattr(outcomes, "compile_if_small", lambda *_: None)
+    knowledge, cases = richer.task(seed)
+    assert set(knowledge.labels["y"].domain.values) >= {case["y"] for case in cases}
+    assert models(knowledge) == {richer.row_of(knowledge, case) for case in cases}
 
 
 def task(rule, label="auto", **tables):
