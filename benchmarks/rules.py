@@ -78,7 +78,7 @@ ADDITIONS = ("learnt", "clean", "clean-guided", "ignored", "ignored-guided")
 KINDS = {"formulas": formulas, "poker": poker, "exceptions": exceptions}
 JOBS = [
     *(f"formulas:all:{seed}" for seed in range(3)),
-    *(f"poker:{form}:{seed}" for form in ("imported", "written") for seed in range(3)),
+    *(f"poker:{form}:{seed}" for form in ("imported", "written") for seed in range(5)),
     *(f"exceptions:{form}:{seed}" for form in ADDITIONS for seed in range(3)),
 ]
 

@@ -203,7 +203,8 @@ def sums_with_exceptions(rows=600):
 
 def test_an_exception_rate_is_learnt_stored_and_reported(tmp_path):
     knowledge, items = sums_with_exceptions()
-    lw.train(knowledge, items, out=tmp_path / "run", **QUICK | {"epochs": 25, "learning_rate": 0.1})
+    options = QUICK | {"epochs": 25, "learning_rate": 0.1, "restarts": 2, "trial_steps": 50}
+    lw.train(knowledge, items, out=tmp_path / "run", **options)
     run = lw.Run.load(tmp_path / "run", encoders=tasks.linear)
     rate = run.priors["broken"].elements["broken"][1]
     assert rate == pytest.approx(0.2, abs=0.05)
@@ -227,7 +228,7 @@ def test_an_exception_rate_is_learnt_stored_and_reported(tmp_path):
         ({"method": "sl"}, "learnt"),
         ({"method": "ltn", "extractor": "entangled"}, "learnt"),
         ({"method": "spl", "support": [{"a": 0, "b": 1}]}, "learnt"),
-        ({"guided": True, "restarts": 2, "trial_steps": 5}, "learnt"),
+        ({"guided": True}, "learnt"),
         ({"strategy": "der++"}, "learnt"),
     ],
     ids=str,
@@ -235,7 +236,8 @@ def test_an_exception_rate_is_learnt_stored_and_reported(tmp_path):
 def test_other_ways_to_train_take_priors(tmp_path, options, state):
     knowledge, items = sums_with_exceptions(120)
     train = lw.training.train_stream if "strategy" in options else lw.train
-    run = train(knowledge, items, out=tmp_path / "run", **QUICK | {"epochs": 1} | options)
+    brief = {"epochs": 1, "restarts": 2, "trial_steps": 5}
+    run = train(knowledge, items, out=tmp_path / "run", **QUICK | brief | options)
     again = lw.Run.load(tmp_path / "run", encoders=tasks.linear)
     assert run.priors["broken"].state == state
     assert again.evaluate(items).priors == run.priors
@@ -266,3 +268,21 @@ def test_a_rule_table_is_learnt():
         (-result.log_prob({"y": (a - b) % 3}).mean()).backward()
         optimizer.step()
     assert reasoner.priors.probabilities()["t"].argmax(-1).flatten().equal((a - b) % 3)
+
+
+@pytest.mark.parametrize("guided", [None, True])
+def test_values_that_have_changed_places_are_swapped_back(guided):
+    """The network starts sure of the wrong names for 1 and 2, and does not learn."""
+    knowledge, items = sums_with_exceptions(200)
+
+    def swapped(shape, outputs):
+        layer = torch.nn.Linear(4, 4, bias=False)
+        layer.weight.data = 9 * torch.eye(4)[[0, 2, 1, 3]]
+        return layer
+
+    options = {"encoders": swapped, "learning_rate": 1e-6, "restarts": 1, "trial_steps": 1}
+    options = QUICK | options | {"epochs": 1}
+    plain = lw.train(knowledge, items, guided=False, **options)
+    assert plain.metrics["test"]["concept_accuracy"] < 0.7
+    run = lw.train(knowledge, items, guided=guided, **options)
+    assert run.metrics["test"]["concept_accuracy"] == 1

@@ -170,6 +170,7 @@ class Trainer:
             batches = guidance.trial(number, _endless(self._train, self.settings, guidance.random))
             numbered = enumerate(batches, -guidance.warm_up_steps)
             self._descend(f"guided trial {number + 1}", numbered, steps, optimizer)
+            guidance.swap_values()
             self._restarts.end(*guidance.examine())
 
     def _separating_trial(self, separation: Separation) -> None:
@@ -206,10 +207,14 @@ class Trainer:
     def _epoch(self) -> None:
         settings, epoch = self.settings, len(self.history)
         size = settings.steps_per_epoch(len(self._train))
-        steps = size * settings.epochs_for(len(self._train))
+        epochs = settings.epochs_for(len(self._train))
+        steps = size * epochs
         with schedule.seeded(settings, _EPOCH, epoch) as random:
             if self._guidance is not None:
                 self._guidance.random = random
+                # A trial's expected frequencies can blur values, and so hide that two are swapped.
+                if 0 < epoch == epochs // 2:
+                    self._guidance.swap_values()
             numbered = enumerate(self._batches(random), epoch * size)
             loss = self._descend("training", numbered, steps, self._optimizer)
             accuracies = self._validate((epoch + 1) * size)

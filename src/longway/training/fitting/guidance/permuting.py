@@ -1,5 +1,7 @@
 """Moving a network's values to the names that fit the labels, which small steps cannot do."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,25 +16,33 @@ from longway.training.scoring.surveys import survey
 def permute_values(perception: Perception, rows: Examples) -> bool:
     """Reorder the last layers, if that clearly explains more of the labels of `rows`.
 
-    Returns whether it did. A network that does not end in a linear layer is left as it is, and
-    so is any under priors, where no names are meant to explain every label.
+    Returns whether it did. A network that does not end in a linear layer is left as it is.
     """
-    if perception.renamed or rows.knowledge.priors:
+    if perception.renamed:
         return False
     tables = better_names(rows.knowledge, perception.encoders, survey(perception, rows).values)
     if not tables:
         return False
-    stacks = perception.gather(rows.batch([0]))
-    heads = [_head(perception, index, inputs) for index, inputs in enumerate(stacks)]
+    heads = last_layers(perception, rows)
     if any(heads[index] is None for index, _, _ in tables):
         return False
     for (index, output, _), table in tables.items():
-        head, widths = heads[index], perception.widths[index]
+        head = heads[index]
         assert head is not None
-        own = slice(sum(widths[:output]), sum(widths[: output + 1]))
-        for parameter in head.parameters():
-            parameter.data[own] = _moved(parameter.data[own], table.argmax(axis=0).tolist())
+        reorder(head.parameters(), perception.widths[index], output, table.argmax(axis=0).tolist())
     return True
+
+
+def last_layers(perception: Perception, rows: Examples) -> list[nn.Linear | None]:
+    stacks = perception.gather(rows.batch([0]))
+    return [_head(perception, index, inputs) for index, inputs in enumerate(stacks)]
+
+
+def reorder(tensors: Iterable[Tensor], widths: list[int], output: int, sources: list[int]) -> None:
+    """Permute one concept's values in place, in tensors that have a row for each logit."""
+    own = slice(sum(widths[:output]), sum(widths[: output + 1]))
+    for tensor in tensors:
+        tensor.data[own] = _moved(tensor.data[own], sources)
 
 
 def _moved(weights: Tensor, sources: list[int]) -> Tensor:

@@ -28,6 +28,7 @@ from longway.training.fitting.guidance.expectations import Expectations
 from longway.training.fitting.guidance.permuting import permute_values
 from longway.training.fitting.guidance.prototypes import Prototypes
 from longway.training.fitting.guidance.regrouping import regrouped
+from longway.training.fitting.guidance.swapping import swap_values
 from longway.training.fitting.guidance.trials import CROWDED, USUAL, Trial
 from longway.training.scoring.surveys import survey
 
@@ -73,7 +74,7 @@ class Separation(LossPart):
     """Adds the terms `spread`, `looks` and `company`, during a `trial`."""
 
     def __init__(self, model: Model, train: Examples) -> None:
-        self._model = model
+        self._model, self._train = model, train
         self._probe = train.spread(_PROBE_ROWS)
         self._expectations = Expectations(model, train, None)
         encoders = model.perception.encoders
@@ -126,7 +127,11 @@ class Separation(LossPart):
     def end_leg(self) -> bool:
         """Permute values where that fits the labels better. Returns whether any moved."""
         self.weights = replace(self.weights, looks=self.weights.looks_later)
-        if moved := permute_values(self._model.perception, self._probe):
+        if self._model.knowledge.priors:
+            moved = swap_values(self._model, self._train, self._expectations)
+        else:
+            moved = permute_values(self._model.perception, self._probe)
+        if moved:
             self._prototypes = {}
         return moved
 

@@ -20,6 +20,7 @@ from longway.settings import Settings
 from longway.training.fitting.guidance import examining
 from longway.training.fitting.guidance.anchors import Anchors
 from longway.training.fitting.guidance.expectations import Expectations
+from longway.training.fitting.guidance.swapping import swap_values
 from longway.training.fitting.guidance.trials import Recipe, Trial, recipe_for
 from longway.training.fitting.preparing import Lesson
 
@@ -37,6 +38,7 @@ class Guidance(LossPart):
     def __init__(self, model: Model, lesson: Lesson, settings: Settings) -> None:
         self._model, self._settings = model, settings
         train, val = map(lesson.examples.split, ("train", "val"))
+        self._train = train
         self._probe = (val if len(val) >= _LEAST_VALIDATION_ROWS else train).spread(_PROBE_ROWS)
         support = None if lesson.support is None else lesson.support.rows
         self._expectations = Expectations(model, train, support)
@@ -45,6 +47,8 @@ class Guidance(LossPart):
         encoders = range(len(model.perception.encoders))
         everyone = {index: Anchors(model.perception, index, train) for index in encoders}
         self._anchors = {index: own for index, own in everyone.items() if len(own.items)}
+        # Annotations name the values, and so do the earlier tasks of a stream.
+        self._swaps = bool(model.knowledge.priors) and not self._anchors and lesson.task is None
         self.random = np.random.default_rng(settings.seed)
         """Draws the annotated inputs."""
         self.warm_up_steps = min(_WARM_UP_STEPS, settings.trial_steps) if self._anchors else 0
@@ -115,6 +119,11 @@ class Guidance(LossPart):
                 )
                 loss = loss + errors / len(target)
         return self._settings.concept_weight * loss
+
+    def swap_values(self) -> None:
+        """Under priors, leave an optimum in which values have changed places."""
+        if self._swaps:
+            swap_values(self._model, self._train, self._expectations)
 
     def examine(self) -> tuple[Trial, Tensor]:
         """How well the model does as it stands, and the concepts that it predicts on some rows."""
