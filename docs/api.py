@@ -11,4 +11,5 @@ import longway
 vars(longway).update({name: getattr(longway, name) for name in longway.__all__})
 warnings.filterwarnings("error", module="pdoc")
 pdoc.render.configure(docformat="google", footer_text=f"longway {longway.__version__}")
-pdoc.pdoc("longway", "longway.knowledge", "longway.errors", output_directory=Path("site"))
+modules = ("longway", "longway.knowledge", "longway.explaining", "longway.errors")
+pdoc.pdoc(*modules, output_directory=Path("site"))

@@ -334,3 +334,16 @@ def test_a_fuzzer_gets_only_clear_errors():
     source = random.Random(0)
     outcomes = [read_or_refused(mutated(source)) for _ in range(400)]
     assert 20 < sum(outcomes) < 380
+
+
+def test_check_gives_auto_values_and_classes_that_a_slip_made_impossible(cli, tmp_path):
+    (tmp_path / "kinds.csv").write_text("kind,legs,coat\ncat,4,furr\nbat,3,fur\nfox,4,fur\n")
+    (tmp_path / "task.toml").write_text("""
+        concepts = { legs = [2, 4], coat = ["fur", "scales"] }
+        labels = { kind = ["cat", "bat", "fox"], share = "auto" }
+        tables = { profile = "kinds.csv" }
+        rules = { looks = "[legs, coat] == profile[kind]", part = "share == 1 / (legs - 1)" }
+    """)
+    remarks = ["No concepts give kind these values: 'cat', 'bat'.", "The values of share: 1/3."]
+    assert cli("check", tmp_path / "task.toml")[1].splitlines()[-2:] == remarks
+    assert json.loads(cli("check", tmp_path / "task.toml", "--json")[1])["remarks"] == remarks

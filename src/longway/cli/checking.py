@@ -35,6 +35,7 @@ def check(
             is_exact = need.inference == "exact"
             conflict = knowledge.conflict() if is_exact else []
             counts, facts = _findings(knowledge, clock, is_exact=is_exact)
+            remarks = [] if conflict else _label_remarks(knowledge, is_exact=is_exact)
     except OutOfTimeError:
         raise LimitError(
             f"{task}: the rules were not read and compiled within {time_limit:g} s. Raise "
@@ -57,9 +58,24 @@ def check(
         text += f"\n\nInference is {need.inference}: {need.cost}."
     if not is_exact:
         text += f"\nExact inference is out of reach. Train with --inference {need.inference}."
+    if remarks:
+        text += "\n\n" + "\n".join(remarks)
     facts |= {"inference": need.inference, "cost": need.cost}
     digits = {key: None if n is None else integers.digits(n) for key, n in counts.items()}
-    emit(as_json, digits | facts | sizes | {"conflict": conflict}, text)
+    emit(as_json, digits | facts | sizes | {"conflict": conflict, "remarks": remarks}, text)
+
+
+def _label_remarks(knowledge: Knowledge, *, is_exact: bool) -> list[str]:
+    """The values of "auto" labels, and the classes that a slip may have made impossible."""
+    remarks = []
+    for name, label in knowledge.labels.items():
+        if name in knowledge.declared.auto:
+            remarks.append(f"The values of {name}: {label.domain}.")
+        if label.domain.kind == "name" and is_exact and (models := knowledge.forms.at_hand):
+            used = set().union(*map(models.positions, label.slots))
+            if never := [repr(v) for i, v in enumerate(label.domain.values) if i not in used]:
+                remarks.append(f"No concepts give {name} these values: {listing(never)}.")
+    return remarks
 
 
 def _vectors(knowledge: Knowledge) -> int:
