@@ -215,6 +215,9 @@ def test_priors_fractions_and_varying_lengths(reading):
         assert found["d[1]"] == [2, 2, None] and found["d[1]_confidence"] == [1, 1, None]
         assert found["d[2]=0"] == [None] * 3
 
+    warnings = [run.read([item], labelled=False, intervene=True).warnings for item in items[:2]]
+    assert ["no concept cell is filled" in " ".join(own) for own in warnings] == [True, False]
+
     found = run.explain(items, 0)
     assert (found.given, list(found.confidence)) == ({"len(d)": 2}, ["d[0]", "d[1]", "halved", "y"])
     assert found.reason == Reason({"d[0]": 1, "d[1]": 2, "halved": False}, {"y": 3}, "smallest")

@@ -13,6 +13,7 @@ from longway.data.items import lengths_of, record_of
 from longway.data.loading import Data, is_an_input, read_examples, table_in
 from longway.errors import DataError
 from longway.knowledge import Knowledge
+from longway.knowledge.diagram import UNKNOWN
 from longway.tables.opening import is_table, table_of
 from longway.tables.rows import misspelt, read_values
 from longway.tables.table import Table
@@ -34,7 +35,8 @@ def with_concepts(knowledge: Knowledge, data: Data, reader: InputReader) -> Exam
         records = (lengths_of(knowledge, *own) | record_of(knowledge, own[0]) for own in items)
         examples = _filled_from(table_of(knowledge, records, examples.source), examples)
     empty = f"{examples.source}: no concept cell is filled in, so nothing was taken as true."
-    if examples.annotated or empty in examples.warnings:
+    filled = examples.values[:, knowledge.concept_slots] != UNKNOWN
+    if filled.any() or empty in examples.warnings:
         return examples
     return replace(examples, warnings=(*examples.warnings, empty))
 
