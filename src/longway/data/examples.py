@@ -238,11 +238,8 @@ class Examples:
             table = table_of(self.knowledge, [concepts], f"the annotation of row {row}")
             (found,) = read_values(self.knowledge, replace(table, lines=[row]))
             values[row] = np.where(found == UNKNOWN, values[row], found)
-            if len(
-                past := np.flatnonzero(
-                    self.knowledge.declared.absent(values[[row]])[0] & (found != UNKNOWN)
-                )
-            ):
+            absent = self.knowledge.declared.absent(values[[row]])[0]
+            if len(past := np.flatnonzero(absent & (found != UNKNOWN))):
                 name = self.knowledge.slots[past[0]].name
                 raise DataError(f"{self.place(row)}: {name} is past the end of its array.")
         return replace(self, values=values)

@@ -129,8 +129,7 @@ def choose_formats(knowledge: Knowledge, table: Table, reader: InputReader) -> N
 def _absent_inputs(knowledge: Knowledge, rows: Rows) -> dict[str, Mask]:
     """For each input of an array whose length varies, the rows that end before it."""
     absent = knowledge.declared.absent(rows)
-    firsts = {item.name: item.slots[0] for item in knowledge.declared.inputs}
-    return {name: absent[:, s] for name, s in firsts.items() if knowledge.slots[s].variable.length}
+    return {item.name: absent[:, item.slots[0]] for item in knowledge.declared.varying_inputs}
 
 
 def _features(table: Table, training: Mask, absent: Mask | None) -> Given:
@@ -158,9 +157,7 @@ def _from_dataset(
 ) -> Examples:
     source = f"the data set {type(dataset).__name__}"
     names = [item.name for item in knowledge.declared.inputs]
-    may_be_absent = {
-        i.name for i in knowledge.declared.inputs if knowledge.slots[i.slots[0]].variable.length
-    }
+    may_be_absent = {item.name for item in knowledge.declared.varying_inputs}
     tabular: set[str] = set()
     records, scalars = [], []
     for row in range(len(dataset)):
@@ -173,8 +170,9 @@ def _from_dataset(
             tabular = {i.name for i in inputs if i.columns and not has_input(item, i.name)}
         try:
             record = record_of(knowledge, item)
-            for name in (name for name in names if name not in tabular | may_be_absent):
-                input_of(item, name)
+            for name in names:
+                if name not in tabular and name not in may_be_absent:
+                    input_of(item, name)
         except DataError as error:
             raise DataError(f"{place}: {error}") from None
         records.append(lengths_of(knowledge, item, place) | record)

@@ -35,7 +35,7 @@ class Declarations:
     Attributes:
         auto: the names of the "auto" labels. Those with no outcomes yet are `open` too.
         varying: the arrays whose length varies. It is the variable `len(NAME)`: a given, or for a
-            label, a label.
+            label, a label. `varying_inputs` show such arrays.
     """
 
     def __init__(
@@ -63,6 +63,7 @@ class Declarations:
         parser = InputParser(self.slots, self.shown_slots, self.slots_named, source)
         self.encoders = parser.encoders(tables["inputs"])
         self.inputs = [item for encoder in self.encoders for item in encoder.inputs]
+        self.varying_inputs = [i for i in self.inputs if self.slots[i.slots[0]].variable.length]
         self.shown_by = {slot: item.name for item in self.inputs for slot in item.slots}
         self.names = {*self.variables, *(item.name for item in self.inputs)}
 
@@ -167,18 +168,17 @@ class Declarations:
     @property
     def orders(self) -> list[list[int]]:
         """For the compiler: the lengths, and then varying arrays side by side, from either end."""
+        if not self.varying:
+            return []
         lengths = [self.length_of(variable).start for variable in self.varying]
 
         def place(slot: int, sign: int) -> tuple[bool, int]:
             variable = self.slots[slot].variable
-            return variable.role == "label", sign * variable.index_of(
-                slot
-            ) if variable.length else 0
+            index = variable.index_of(slot) if variable.length else 0
+            return variable.role == "label", sign * index
 
         rest = [slot for slot in range(len(self.slots)) if slot not in lengths]
-        return (
-            [lengths + sorted(rest, key=partial(place, sign=s)) for s in (1, -1)] if lengths else []
-        )
+        return [lengths + sorted(rest, key=partial(place, sign=sign)) for sign in (1, -1)]
 
     def length_of(self, variable: Variable) -> Variable:
         """Of an array whose length varies."""

@@ -29,8 +29,7 @@ def read_constants(
         variables: the names of the task's variables and types.
     """
     name = os.fspath(path)
-    files.read_bytes(name, megabytes=limits.FILE_MEGABYTES)
-    table = read_wanted(name, Wanted((), patterns=["*"], keeps_repeats=True))
+    table = read_wanted(name, Wanted((), patterns=["*"], keeps_repeats=True), limits.FILE_MEGABYTES)
     if not table.header:
         raise DataError(f"{name}: the file is empty.")
     try:

@@ -35,9 +35,7 @@ def open_table(knowledge: Knowledge, source: TableLike, name: str = "the table")
     inputs = knowledge.declared.inputs
     expected = dict.fromkeys([*slots, *(item.name for item in inputs), *RESERVED])
     varying = {variable.name for variable in knowledge.declared.varying}
-    varying |= {
-        i.name.partition("[")[0] for i in inputs if knowledge.slots[i.slots[0]].variable.length
-    }
+    varying |= {item.name.partition("[")[0] for item in knowledge.declared.varying_inputs}
     if isinstance(source, str | os.PathLike):
         patterns = {item.columns for item in inputs if item.columns}
         texts = [item.name for item in inputs if item.kind == "text"]

@@ -36,7 +36,7 @@ def read_table(
         texts: the columns that hold sentences.
     """
     name = os.fspath(path)
-    table = read_wanted(name, Wanted(expected, patterns, texts))
+    table = read_wanted(name, Wanted(expected, patterns, texts), limits.MEGABYTES)
     if not table.header:
         raise DataError(f"{name}: the file is empty. Its columns may be {listing([*expected])}.")
     if not len(table) and not may_be_empty:
@@ -44,9 +44,9 @@ def read_table(
     return replace(table, reserved=frozenset(expected), folder=Path(path).parent)
 
 
-def read_wanted(name: str, wanted: Wanted) -> Table:
+def read_wanted(name: str, wanted: Wanted, megabytes: int) -> Table:
     """The table as it stands, which may be empty."""
-    content = files.read_bytes(name, megabytes=limits.MEGABYTES)
+    content = files.read_bytes(name, megabytes=megabytes)
     if content.startswith(files.WORKBOOKS):
         return read_workbook(content, name, wanted)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":

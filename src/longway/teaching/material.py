@@ -174,7 +174,6 @@ def _bare(rows: Examples, knowledge: Knowledge) -> Examples:
     values = np.full((len(rows), len(knowledge.slots)), UNKNOWN, np.int32)
     values[:, knowledge.concept_slots] = rows.values[:, knowledge.concept_slots]
     for length in filter(None, (variable.length for variable in knowledge.shown.values())):
-        values[:, knowledge.given[length].start] = rows.values[
-            :, rows.knowledge.given[length].start
-        ]
+        slot, source = knowledge.given[length].start, rows.knowledge.given[length].start
+        values[:, slot] = rows.values[:, source]
     return replace(rows, knowledge=knowledge, values=values)

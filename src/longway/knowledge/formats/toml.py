@@ -8,8 +8,11 @@ from longway.knowledge import limits
 from longway.knowledge.source import TABLES
 
 _FORMATS = "A task is a TOML file, or a DIMACS file that ends in .cnf or .dimacs."
-_PROGRAMS = (".pl", ".pro", ".problog", ".plp")
 _OTHERS = (
+    ".pl",
+    ".pro",
+    ".problog",
+    ".plp",
     ".yml",
     ".yaml",
     ".json",
@@ -26,7 +29,7 @@ _OTHERS = (
 
 def require_known_format(name: str, suffix: str, text: str) -> None:
     """A file that is named for another format is refused, unless it is TOML all the same."""
-    if suffix in _PROGRAMS + _OTHERS:
+    if suffix in _OTHERS:
         try:
             tomllib.loads(text)
         except (ValueError, RecursionError):

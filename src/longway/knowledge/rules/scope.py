@@ -55,7 +55,7 @@ class Scope:
     def has(self, slot: int, position: int) -> Expr:
         """Whether a slot has the value at `position`."""
         var = self._vars[slot]
-        return self.algebra.is_zero(self.algebra.subtract(var, var.values[position]))
+        return self.algebra.has_value(var, var.values[position])
 
     def _array(self, variable: Variable, slots: range, shape: tuple[int, ...]) -> Thing:
         if shape:

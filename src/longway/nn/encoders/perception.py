@@ -156,6 +156,8 @@ class Perception(nn.Module):
 
         Nothing reads its logits, but batch normalisation and the guidance would count the blanks.
         """
+        if not self.knowledge.declared.varying_inputs:
+            return stack
         rows, flags = len(stack) // len(encoder.inputs), []
         slots = [item.slots[0] for item in encoder.inputs]
         variables = [self.knowledge.slots[slot].variable for slot in slots]

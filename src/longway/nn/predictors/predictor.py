@@ -10,7 +10,7 @@ from longway.nn.predictors.losses import Reduction, concept_loss, reduced
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution
-from longway.nn.reasoning.priors import Priors, priors_in
+from longway.nn.reasoning.priors import priors_of
 
 
 class Predictor(nn.Module):
@@ -51,7 +51,7 @@ class Predictor(nn.Module):
 
     def completed(self, logits: Tensors) -> ConceptDistribution:
         """The distribution of all concepts, with the priors that this predictor has learnt."""
-        priors = priors_in(self) or Priors(self.knowledge)
+        priors = priors_of(self, self.knowledge)
         return priors.completed(logits, codec.givens(self.knowledge, logits))
 
     @property

@@ -96,13 +96,14 @@ class ConceptDistribution(Mapping[str, Tensor]):
             for variable in varying:
                 logits = component[variable.name]
                 absent = codec.absent(self.knowledge, variable, given, self.batch_shape, logits)
-                own = certain_of(variable.domain, absent.long() - 1, logits).reshape(logits.shape)
                 if flat:
                     shape = *self.batch_shape, *variable.shape
                     own = logits.masked_fill(
                         absent.reshape(shape + (1,) * (logits.dim() - len(shape))), 0
                     )
-                found[variable.name] = own
+                else:
+                    own = certain_of(variable.domain, absent.long() - 1, logits)
+                found[variable.name] = own.reshape(logits.shape)
             return found
 
         return self.revised(change) if varying else self

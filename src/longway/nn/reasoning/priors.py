@@ -73,6 +73,16 @@ def priors_in(module: nn.Module) -> Priors | None:
     return next((part for part in module.modules() if isinstance(part, Priors)), None)
 
 
+def priors_of(module: nn.Module, knowledge: Knowledge) -> Priors:
+    """The module's own, or else as `knowledge` states them."""
+    return priors_in(module) or Priors(knowledge)
+
+
+def prior_parameters(module: nn.Module) -> set[nn.Parameter]:
+    priors = priors_in(module)
+    return set() if priors is None else set(priors.parameters())
+
+
 @torch.no_grad()
 def carry_over(source: nn.Module, target: nn.Module) -> None:
     """Give `target` the priors that `source` has learnt, where it would learn the same ones."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from longway.errors import DataError, listing
-from longway.nn.reasoning.priors import priors_in
+from longway.nn.reasoning.priors import prior_parameters
 from longway.training.fitting.schedule import Rate
 from longway.training.fitting.states import State
 
@@ -99,8 +99,7 @@ class Optimizers:
 
     def _groups(self, module: nn.Module, trained: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
         """A prior's few parameters have far to go, and would lag behind a network's many."""
-        priors = priors_in(module)
-        shifts = set() if priors is None else set(priors.parameters())
+        shifts = prior_parameters(module)
         groups: list[dict[str, Any]] = [
             {"params": [p for p in trained.values() if p not in shifts]},
             {

@@ -31,6 +31,8 @@ def start_priors(model: Model, train: Examples) -> None:
         if (shift := reasoner.priors.shift(name)) is not None
         if not shift.any() and np.ptp(prior.probabilities) == 0
     }
+    if not shifts:
+        return
     rows = train.spread(_ROWS)
     observed = rows.values[:, knowledge.given_slots + knowledge.label_slots]
     _, firsts, counts = np.unique(observed, axis=0, return_index=True, return_counts=True)
@@ -41,7 +43,7 @@ def start_priors(model: Model, train: Examples) -> None:
     batch = codec.on_device(rows.observations(firsts[chosen]), device)
     logits = model.with_given(uniform_logits(knowledge, len(chosen), device), batch)
     labels, mask = codec.observed(knowledge, batch, knowledge.labels)
-    for _ in range(_ITERATIONS if shifts else 0):
+    for _ in range(_ITERATIONS):
         posteriors = reasoner(logits).log_marginals(labels, mask=mask)
         for name, shift in shifts.items():
             weights = torch.from_numpy(counts[chosen]).to(shift)

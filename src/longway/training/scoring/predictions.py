@@ -115,11 +115,9 @@ def _batches(
     filled: NDArray[np.bool_], size: int
 ) -> Iterator[tuple[NDArray[np.int64], type[_Plain] | type[Intervention]]]:
     """The rows of each batch, and how it is predicted. A row with no filled cell stays plain."""
-    plain, others = np.flatnonzero(~filled), np.flatnonzero(filled)
-    yield from ((plain[start : start + size], _Plain) for start in range(0, len(plain), size))
-    yield from (
-        (others[start : start + size], Intervention) for start in range(0, len(others), size)
-    )
+    for rows, kind in ((np.flatnonzero(~filled), _Plain), (np.flatnonzero(filled), Intervention)):
+        for start in range(0, len(rows), size):
+            yield rows[start : start + size], kind
 
 
 def _chances(log_probs: Tensor) -> Tensor:

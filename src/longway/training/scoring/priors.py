@@ -14,7 +14,7 @@ from longway.knowledge.variables import show
 from longway.nn import Model
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import uniform_logits
-from longway.nn.reasoning.priors import Priors, priors_in
+from longway.nn.reasoning.priors import priors_of
 
 _IN_WORDS, _VALUES_IN_WORDS = 12, 6
 
@@ -41,13 +41,10 @@ class PriorValues(BaseModel):
         return lines
 
 
-def _priors_of(model: Model) -> Priors:
-    return priors_in(model.predictor) or Priors(model.knowledge)
-
-
 @torch.no_grad()
 def prior_values(model: Model) -> dict[str, PriorValues]:
-    knowledge, priors, found = model.knowledge, _priors_of(model), {}
+    knowledge, found = model.knowledge, {}
+    priors = priors_of(model.predictor, knowledge)
     for name, chances in priors.probabilities().items():
         variable, shift = knowledge.concepts[name], priors.shift(name)
         rows = chances.reshape(len(variable.slots), -1).tolist()

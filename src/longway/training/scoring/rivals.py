@@ -14,7 +14,7 @@ from longway.errors import listing
 from longway.nn import Model, Perception
 from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning.codec import Batch
-from longway.nn.reasoning.priors import priors_in
+from longway.nn.reasoning.priors import prior_parameters
 from longway.shortcuts import Tables
 
 _VERIFIED = 0.8
@@ -171,8 +171,7 @@ class Doubt:
         marginals = model.log_marginals(self.logits(0, perception, outputs), batch, values)
         if not model.knowledge.labels:
             return marginals
-        priors = priors_in(model.predictor)
-        own = set(model.predictor.parameters()) - set(priors.parameters() if priors else ())
+        own = set(model.predictor.parameters()) - prior_parameters(model.predictor)
         if self.samples and not own:
             numbers = range(1, 1 + len(self.samples))
             readings = [self.logits(number, perception, outputs) for number in numbers]

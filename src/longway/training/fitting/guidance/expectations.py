@@ -17,7 +17,7 @@ from longway.nn.predictors.by_rules import without_misses
 from longway.nn.predictors.losses import batch_mean, divergence
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import uniform_logits
-from longway.nn.reasoning.engines.base import Engine
+from longway.nn.reasoning.engines.base import CHUNK_CELLS, Engine
 from longway.nn.reasoning.engines.compiled import Layered
 from longway.nn.reasoning.logspace import divided
 
@@ -147,7 +147,7 @@ def _reasoner_of(model: Model) -> Reasoner:
 
 def _log_posteriors(engine: Engine, logits: Tensor, evidence: Tensor) -> Tensor:
     """Each concept column's log posterior, in each row."""
-    size, parts = 1 + 2**24 // engine.cells, []
+    size, parts = 1 + CHUNK_CELLS // engine.cells, []
     for own in zip(logits.split(size), evidence.split(size), strict=True):
         found = engine.marginals(*own, weighted=False, rough=True)
         parts.append(divided(found.concepts, found.total[:, None]))
