@@ -1,18 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Containers often set this, and each process that a test starts would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs lint quick test types
+.PHONY: demo docs lint long quick test types
 
 demo: .venv/.installed
 	$(BIN)/longway demo
 
 test: .venv/.installed-dev
 	$(MAKE) --jobs=2 --no-print-directory types lint docs
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not long"
+
+long: .venv/.installed-dev
+	$(BIN)/pytest -q -n 2 -m long
 
 quick: lint
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 -m "not slow and not long"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,21 +1,33 @@
 import os
 import random
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
 
 from longway.cli import main
+from longway.data import ImagePool
 from longway.knowledge.compiler import ordering
 
 torch.set_num_threads(1)
 OUTSIDE_DATA = os.environ.get("LONGWAY_DATA")
+STARTUP = str(Path(__file__).with_name("startup"))
+
+
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
 
 
 @pytest.fixture(autouse=True)
-def no_outside_data(monkeypatch, tmp_path_factory):
+def environment(monkeypatch, caches):
+    """No outside data and an empty cache. New processes get one thread, and start quickly."""
     monkeypatch.delenv("LONGWAY_DATA", raising=False)
-    monkeypatch.setenv("LONGWAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+    # Not mktemp, which lists the folders of all earlier tests to number a new one.
+    monkeypatch.setenv("LONGWAY_CACHE", tempfile.mkdtemp(dir=caches))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("PYTHONPATH", STARTUP, prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -39,6 +51,17 @@ def any_order(seed, monkeypatch):
 
     if seed % 3 == 0:
         monkeypatch.setattr(ordering, "candidates", shuffled)
+
+
+@pytest.fixture
+def rows_per_pair(monkeypatch):
+    """Overrides the sizes of the splits that any code draws from a pool of images."""
+
+    def override(**sizes):
+        examples = ImagePool.examples
+        monkeypatch.setattr(ImagePool, "examples", lambda *a, **own: examples(*a, **own | sizes))
+
+    return override
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: make test
+      - run: make long
       - uses: actions/upload-artifact@v4
         with:
           name: api-reference

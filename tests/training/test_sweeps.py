@@ -143,12 +143,8 @@ def test_reproduce_writes_its_tables(cli, tmp_path):
     ("name", "mitigation", "preset"),
     [("even-odd", "R+H+C", "paper"), ("addition", "none", "fast"), ("add-mul", "multiop", "fast")],
 )
-def test_the_digit_experiments_run(name, mitigation, preset, monkeypatch):
-    examples = lw.data.ImagePool.examples
-    few = {"train": 2, "val": 1, "test": 1}
-    monkeypatch.setattr(
-        lw.data.ImagePool, "examples", lambda *given, **sizes: examples(*given, **sizes | few)
-    )
+def test_the_digit_experiments_run(name, mitigation, preset, rows_per_pair):
+    rows_per_pair(train=2, val=1, test=1)
     (cell,) = (c for c in BENCHMARKS[name].cells(preset) if c.name == f"ltn {mitigation}")
     job = {
         **cell.keys,
