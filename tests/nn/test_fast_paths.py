@@ -116,15 +116,11 @@ def test_merged_layers_multiply_as_matrices(seed):
     )
 
 
-def test_the_plain_path_of_a_long_sum_has_logarithmic_depth(monkeypatch):
-    from longway.nn.reasoning import circuit
-
-    calls, reduce = [], circuit.segment_logsumexp
-    monkeypatch.setattr(circuit, "segment_logsumexp", lambda *a: calls.append(1) or reduce(*a))
+def test_the_plain_path_of_a_long_sum_has_logarithmic_depth():
     reasoner = Reasoner(tasks.load("addition100")).to("meta")
     logits = torch.zeros(3, 100, 10, device="meta")
     assert reasoner({"a": logits, "b": logits}).log_prob().is_meta
-    assert len(calls) < 20
+    assert len(reasoner.likelihood.stages) < 10
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, about torch.jit

@@ -80,7 +80,7 @@ class Forms:
     @cached_property
     def small(self) -> Diagram | None:
         """`whole`, if it takes no more than a moment."""
-        if self.long_sum is not None and self.long_sum.tells_sums_apart:
+        if (total := self.long_sum) and total.tells_sums_apart and not total.is_sparse:
             return None
         return compile_if_small(
             self.condition, dict(enumerate(self.sizes)), self.labels, self._begun, self.preferred

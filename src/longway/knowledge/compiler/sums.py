@@ -22,6 +22,7 @@ from longway.knowledge.diagram import Diagram, Graph, Rows
 _LEAST_ADDENDS = 8
 _MOST_JOINT_VALUES, _MOST_CASES = 1000, 500_000
 _MOST_CELLS = 2**21
+_SPARSE = 40
 
 Weighted = list[tuple[int, Term]]
 
@@ -81,6 +82,14 @@ class LongSum:
         """About how many a diagram would have: a node for every partial sum."""
         partial = itertools.accumulate(int(addend.values.max()) for addend in self.addends)
         return sum(n * len(addend.values) for n, addend in zip(partial, self.addends, strict=True))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the addends skip most values, as digits do that are weighted by their place.
+
+        A convolution pays for every value, and so even a large diagram is faster.
+        """
+        return self.length**2 > _SPARSE * self.diagram_edges
 
     @cached_property
     def tells_sums_apart(self) -> bool:

@@ -8,20 +8,19 @@ device, and under any of torch's tracers and transforms.
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn.reasoning.logspace import (
     FIXED_POINT,
     Reduction,
+    is_transformed,
     segment_logsumexp,
     segment_max,
     with_gumbel,
 )
-from longway.nn.reasoning.merging import merge
+from longway.nn.reasoning.stages import Stages
 
 
 class Circuit(nn.Module):
@@ -29,8 +28,6 @@ class Circuit(nn.Module):
 
     edges: Tensor
     weights: Tensor
-    products: Tensor
-    entries: Tensor
 
     def __init__(self, layers: Sequence[Layer], column: Callable[[int, int], int]) -> None:
         """`column(variable, position)` says where an edge finds its potential."""
@@ -38,22 +35,18 @@ class Circuit(nn.Module):
         self.variables = [layer.variable for layer in layers]
         self.sizes = [len(layer.sources) for layer in layers]
         self.widths = [1, *(layer.width for layer in layers)]
+        columns = [[column(layer.variable, p) for p in layer.positions] for layer in layers]
         rows = [
             [node for layer in layers for node in layer.sources],
             [node for layer in layers for node in layer.targets],
-            [column(layer.variable, position) for layer in layers for position in layer.positions],
+            [own for of_layer in columns for own in of_layer],
             [position for layer in layers for position in layer.positions],
         ]
         logs = [-math.log(divisor) * FIXED_POINT for layer in layers for divisor in layer.divisors]
         self.weighted = any(logs)
         self.register_buffer("edges", torch.tensor(rows), persistent=False)
         self.register_buffer("weights", torch.tensor([round(x) for x in logs]), persistent=False)
-        rounds, matrices = merge([np.array([layer.sources, layer.targets]) for layer in layers])
-        self._rounds = [(r.shape[1], int(r[2].max()) + 1) for r in rounds]
-        self._matrices = [(m.shape[1], int(m[1].max()) + 1) for m in matrices]
-        products = np.concatenate([np.zeros((3, 0), np.int64), *rounds], axis=1)
-        self.register_buffer("products", torch.from_numpy(products), persistent=False)
-        self.register_buffer("entries", torch.from_numpy(np.hstack(matrices)), persistent=False)
+        self.stages = Stages(layers, columns)
 
     def _scores(self, potentials: Tensor) -> Tensor:
         """The score of each edge: `(edges, batch)`."""
@@ -83,18 +76,15 @@ class Circuit(nn.Module):
 
     def forward(self, potentials: Tensor) -> Tensor:
         """log Σ over paths of exp(score), with the shape `(batch,)`."""
-        scores, products = self._scores(potentials), self.products.to(potentials.device)
-        for count, size in self._rounds:
-            (left, right, entry), products = products[:, :count], products[:, count:]
-            scores = functional.pad(scores, (0, 0, 0, 1))
-            scores = scores.index_select(0, left) + scores.index_select(0, right)
-            scores = segment_logsumexp(scores, entry, size)
-        message = scores.new_zeros(1, scores.shape[1])
-        sizes, widths = zip(*self._matrices, strict=True)
-        parts = (part.split(sizes) for part in (*self.entries.to(scores.device), scores))
-        for sources, targets, own, width in zip(*parts, widths, strict=True):
-            message = segment_logsumexp(message.index_select(0, sources) + own, targets, width)
-        return message[0]
+        if is_transformed(potentials):
+            return self._layer_by_layer(potentials)
+        total: Tensor = self.stages(potentials, self._layer_by_layer)
+        return total
+
+    def _layer_by_layer(self, potentials: Tensor) -> Tensor:
+        """`forward`, in operations that autograd can differentiate any number of times."""
+        *_, last = self._messages(self._layers(potentials), segment_logsumexp, upward=False)
+        return last[0]
 
     def log_marginals(self, potentials: Tensor) -> tuple[Tensor, Tensor]:
         """The log sum over the paths through each column, and over all paths."""
@@ -117,7 +107,7 @@ class Circuit(nn.Module):
         reduce = segment_logsumexp if sample else segment_max
         up = list(self._messages(layers, reduce, upward=True))[::-1]
         positions = self.edges[3].to(potentials.device).split(self.sizes)
-        node = positions[0].new_zeros(len(potentials))
+        node = positions[0].new_zeros(potentials.shape[0])
         chosen = {}
         for level, (sources, targets, scores) in enumerate(layers):
             scores = scores + up[level + 1][targets]

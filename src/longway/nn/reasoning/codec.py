@@ -10,6 +10,7 @@ from torch import Tensor
 from longway.errors import DataError, suggest
 from longway.knowledge import Knowledge
 from longway.knowledge.variables import Domain, Variable
+from longway.nn.reasoning.resident import resident, widest
 
 Tensors = Mapping[str, Tensor]
 Batch = dict[str, Tensor]
@@ -33,13 +34,9 @@ def on_device(batch: Mapping[str, object], device: str | torch.device) -> Batch:
     """The tensors of `batch`, on `device`."""
     tensors = {key: value for key, value in batch.items() if isinstance(value, Tensor)}
     return {
-        key: value.to(device, _widest(device) if value.dtype == torch.float64 else value.dtype)
+        key: value.to(device, widest(device) if value.dtype == torch.float64 else value.dtype)
         for key, value in tensors.items()
     }
-
-
-def _widest(device: str | torch.device) -> torch.dtype:
-    return torch.float32 if torch.device(device).type == "mps" else torch.float64
 
 
 def check_names(names: Collection[str], allowed: Collection[str], role: str) -> None:
@@ -105,25 +102,15 @@ def positions(
             f"{(*batch, *variable.shape)}."
         )
     domain = variable.domain
-    if domain.kind == "fraction":
-        found, valid = _nearest(domain, values)
-    elif domain.kind == "int" and not isinstance(domain.values, range):
-        table, order = torch.tensor(domain.values, device=like.device).sort()
-        nearest = torch.searchsorted(table, values.long().contiguous()).clamp(max=len(table) - 1)
-        found, valid = order[nearest], table[nearest] == values
-    else:
-        start = domain.values.start if isinstance(domain.values, range) else 0
-        found = values.long() - start if start else values.long()
-        nearest = found.clamp(0, len(domain) - 1)
-        valid = (nearest + start if start else nearest) == values
+    found, outside = _looked_up(domain, values)
     if mask is not None:
         mask = mask_for(variable, mask, batch, like)
-        found, valid = found.masked_fill(~mask, -1), valid | ~mask
-    if values.device.type != "cpu" or torch.compiler.is_compiling():
+        found, outside = found.masked_fill(~mask, -1), outside & mask
+    if not values.is_cpu or torch.compiler.is_compiling():
         # Looking would stall the device, so a value outside the domain is merely impossible.
-        found = found.masked_fill(~valid, len(domain))
-    elif not valid.all():
-        index = tuple((~valid).nonzero()[0].tolist())
+        found = found.masked_fill(outside, len(domain))
+    elif outside.any():
+        index = tuple(outside.nonzero()[0].tolist())
         hint = (
             " Pass fractions in float64, as knowledge.encode gives them."
             if domain.kind == "fraction"
@@ -136,13 +123,28 @@ def positions(
     return found.reshape(math.prod(batch), len(variable.slots))
 
 
-def _floats(domain: Domain, device: torch.device) -> Tensor:
-    return torch.from_numpy(domain.floats).to(device, _widest(device))
+def _looked_up(domain: Domain, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The position of each value, and whether it has none."""
+    if domain.kind == "fraction":
+        return _nearest(domain, values)
+    if domain.kind == "int" and not isinstance(domain.values, range):
+        table, order = _numbers(domain, values).sort()
+        nearest = torch.searchsorted(table, values.long().contiguous()).clamp(max=len(table) - 1)
+        return order[nearest], table[nearest] != values
+    start = domain.values.start if isinstance(domain.values, range) else 0
+    whole = values.long()
+    return whole - start if start else whole, whole.clamp(start, start + len(domain) - 1) != values
+
+
+def _numbers(domain: Domain, like: Tensor) -> Tensor:
+    """The values of a numeric domain."""
+    is_whole = domain.kind == "int"
+    return resident(domain, "numbers", like, lambda: domain.values if is_whole else domain.floats)
 
 
 def _nearest(domain: Domain, values: Tensor) -> tuple[Tensor, Tensor]:
-    """The position of the fraction that each value stands for, and whether exactly one fits."""
-    table, order = _floats(domain, values.device).sort()
+    """The position of the fraction that each value stands for, and whether none or several fit."""
+    table, order = _numbers(domain, values).sort()
     is_coarse = values.is_floating_point() and values.dtype != torch.float64
     rounding = torch.finfo(values.dtype).eps if is_coarse else 1e-13
     values = values.to(table.dtype).contiguous()
@@ -150,7 +152,7 @@ def _nearest(domain: Domain, values: Tensor) -> tuple[Tensor, Tensor]:
     error = (values.abs() * rounding).masked_fill((table[same] == values) & (not is_coarse), 0)
     first = torch.searchsorted(table, values - error)
     count = torch.searchsorted(table, values + error, right=True) - first
-    return order[first.clamp(max=len(table) - 1)], count == 1
+    return order[first.clamp(max=len(table) - 1)], count != 1
 
 
 def absent(
@@ -159,20 +161,18 @@ def absent(
     """Which elements of an array lie past the length in `values`: `(rows, elements)`."""
     length = knowledge.declared.length_of(variable)
     found = positions(length, values[length.name], batch, like) + int(length.domain.values[0])
-    indices = [variable.index_of(slot) for slot in variable.slots]
-    return torch.tensor(indices, device=found.device) >= found
+    elements = torch.arange(len(variable.slots), device=found.device)
+    return elements >= found * math.prod(variable.shape[1:])
 
 
 def values_at(variable: Variable, found: Tensor, batch: tuple[int, ...]) -> Tensor:
     """The inverse of `positions`."""
     domain, found = variable.domain, found.reshape((*batch, *variable.shape))
-    if domain.kind == "fraction":
-        return _floats(domain, found.device)[found]
-    if domain.kind != "int":
+    if not domain.is_numeric:
         return found
     if isinstance(domain.values, range):
         return found + domain.values.start
-    return torch.tensor(domain.values, device=found.device)[found]
+    return _numbers(domain, found)[found]
 
 
 def indicator(variable: Variable, found: Tensor, like: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from longway.knowledge import Knowledge
 from longway.knowledge.variables import Domain, Variable
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Tensors
+from longway.nn.reasoning.resident import widest
 
 
 class ConceptDistribution(Mapping[str, Tensor]):
@@ -183,15 +184,15 @@ class ConceptDistribution(Mapping[str, Tensor]):
     def flat(self) -> Tensor:
         """All logits side by side, in at least float32: `(k * rows, outputs)`."""
         rows = math.prod(self.batch_shape)
-        if not (concepts := self.variables.items()):
+        if not self.variables:
             like = next(iter(self.components[0].values()), torch.empty(0))
-            return like.new_zeros(len(self.components) * rows, 0, dtype=torch.float64)
+            return like.new_zeros(len(self.components) * rows, 0, dtype=widest(like.device))
         blocks = [
-            torch.cat([own[n].reshape(rows, math.prod(logit_shape(v))) for n, v in concepts], 1)
+            _side_by_side([own[name] for name in self.variables], self.batch_shape)
             for own in self.components
         ]
         flat = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
-        return flat.to(torch.promote_types(flat.dtype, torch.float32))
+        return flat if flat.dtype in (torch.float32, torch.float64) else flat.float()
 
     def repeat(self, values: Tensor) -> Tensor:
         """From `(rows, n)` to `(k * rows, n)`."""
@@ -269,9 +270,8 @@ def split_logits(knowledge: Knowledge, flat: Tensor) -> dict[str, Tensor]:
     if flat.shape[1] < sum(map(math.prod, shapes.values())):
         shapes = {name: shapes[name] for name in knowledge.shown}
     pieces = flat.split([math.prod(shape) for shape in shapes.values()], 1)
-    return {
-        n: piece.reshape(len(flat), *shapes[n]) for n, piece in zip(shapes, pieces, strict=True)
-    }
+    rows = flat.shape[0]
+    return {n: piece.reshape(rows, *shapes[n]) for n, piece in zip(shapes, pieces, strict=True)}
 
 
 def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) -> list[Tensor]:
@@ -284,10 +284,34 @@ def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) ->
     return found
 
 
+def log_probability_columns(runs: Sequence[tuple[Domain, int]], flat: Tensor) -> list[Tensor]:
+    """The same, transposed. With the rows innermost, a small softmax is many times faster."""
+    widths = [count * logit_width(domain) for domain, count in runs]
+    pieces = [flat.T] if len(runs) == 1 else flat.T.split(widths)
+    found = []
+    for (domain, count), piece in zip(runs, pieces, strict=True):
+        if domain.kind == "bool":
+            log_probs = functional.logsigmoid(torch.stack([-piece, piece], dim=1))
+        else:
+            log_probs = piece.unflatten(0, (count, len(domain))).log_softmax(1)
+        found.append(log_probs.flatten(0, 1))
+    return found
+
+
 def join_logits(domains: Sequence[Domain], log_probs: Sequence[Tensor]) -> Tensor:
     """From each concept's `(rows, n_values)` to logits side by side."""
     pairs = zip(domains, log_probs, strict=True)
-    return torch.cat([logits_of(d, own).reshape(len(own), logit_width(d)) for d, own in pairs], 1)
+    return torch.cat([logits_of(d, own).reshape(-1, logit_width(d)) for d, own in pairs], 1)
+
+
+def _side_by_side(logits: list[Tensor], batch: tuple[int, ...]) -> Tensor:
+    """`(rows, outputs)`, with as few steps for autograd as their shapes allow."""
+    rows, shapes = math.prod(batch), [own.shape[len(batch) :] for own in logits]
+    if len(logits) > 1 and shapes.count(shapes[0]) == len(shapes):
+        logits = [torch.cat(logits, len(batch)) if shapes[0] else torch.stack(logits, len(batch))]
+    if len(batch) != 1 or any(own.dim() != 2 for own in logits):
+        logits = [own.reshape(rows, math.prod(own.shape[len(batch) :])) for own in logits]
+    return logits[0] if len(logits) == 1 else torch.cat(logits, 1)
 
 
 def _covered(knowledge: Knowledge, logits: Tensors) -> dict[str, Variable]:
@@ -307,15 +331,16 @@ def _batch_shape(knowledge: Knowledge, logits: Tensors) -> tuple[int, ...]:
         raise DataError("a mixture cannot be a component of another. Pass its components.")
     shapes = {}
     for name, variable in _covered(knowledge, logits).items():
-        if name not in logits:
+        if (own := logits.get(name)) is None:
             raise DataError(f"there are no logits for the concept {name!r}.")
-        if not isinstance(logits[name], Tensor) or not logits[name].is_floating_point():
+        if not isinstance(own, Tensor) or not own.is_floating_point():
             raise DataError(f"the logits for {name!r} must be a floating-point tensor.")
-        shape, tail = tuple(logits[name].shape), logit_shape(variable)
-        if len(shape) < len(tail) or shape[len(shape) - len(tail) :] != tail:
+        shape, tail = tuple(own.shape), logit_shape(variable)
+        axes = len(shape) - len(tail)
+        if axes < 0 or shape[axes:] != tail:
             wanted = ", ".join(["*batch", *map(str, tail)])
             raise DataError(f"the logits for {name!r} have the shape {shape}, not ({wanted}).")
-        shapes[name] = shape[: len(shape) - len(tail)]
+        shapes[name] = shape[:axes]
     if not shapes:  # only the givens can tell
         given = (v for name, v in knowledge.given.items() if name in logits)
         sizes = (logits[v.name].shape[: logits[v.name].dim() - len(v.shape)] for v in given)

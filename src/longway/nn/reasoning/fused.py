@@ -1,4 +1,4 @@
-"""The CPU kernel as one differentiable step, from logits and evidence to a circuit's value."""
+"""The CPU kernel's queries on tensors. Its sum is one differentiable step from the logits."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
+from longway.nn.reasoning import launching
 from longway.nn.reasoning.concepts import logit_width
 from longway.nn.reasoning.layout import Layout, offsets
 from longway.nn.reasoning.logspace import is_eager
@@ -17,6 +18,7 @@ _LARGEST_DIVISOR = 10**20
 """The kernel's bound on underflow counts on this."""
 
 Plain = Callable[[Tensor], Tensor]
+PlainMarginals = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Fused:
@@ -33,52 +35,83 @@ class Fused:
             size = known + (UNKNOWN in layer.positions)
             positions = [known if p == UNKNOWN else layout.place(slot, p) for p in layer.positions]
             if slot < layout.concepts:
-                rows.append([columns[slot], outputs[slot], value, edge, node])
+                source = columns[slot], outputs[slot]
             else:
-                rows.append([slot - layout.concepts, 0, value, edge, node])
+                source = slot - layout.concepts, 0
+            rows.append([*source, value, edge, node, layout.starts[slot]])
             local = np.array([layer.sources, layer.targets, positions]).T
             edges.append(local + np.array([above, node, value]))
             value += size
             edge += len(positions)
             above, node = node, node + layer.width
-        self._layers = np.array([*rows, [0, 0, value, edge, node]], np.int64)
-        self._edges = np.ascontiguousarray(np.concatenate(edges), np.uint32)
         divisors = [divisor for layer in layers for divisor in layer.divisors]
         self._usable = max(divisors) <= _LARGEST_DIVISOR
-        self._factors = np.array([1 / divisor for divisor in divisors])
+        self._tables = (
+            np.array([*rows, [0, 0, value, edge, node, 0]], np.int64),
+            np.ascontiguousarray(np.concatenate(edges), np.uint32),
+            np.array([1 / divisor for divisor in divisors]),
+        )
+        self._layout, self._columns = layout, layout.starts[-1]
+        self._levels = np.argsort([layer.variable for layer in layers])
 
-    def __call__(self, logits: Tensor, evidence: Tensor, plain: Plain) -> Tensor:
+    def serves(self, logits: Tensor) -> bool:
+        return is_eager(logits) and logits.is_cpu and self._usable and launching.is_available()
+
+    def __call__(self, logits: Tensor, placed: Tensor, plain: Plain) -> Tensor:
         """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
-        if not (is_eager(logits) and logits.is_cpu and self._usable):
+        if not self.serves(logits):
             return plain(logits)
-        from longway.nn.reasoning.kernel import evaluate  # importing Numba takes half a second
-
-        array = logits.detach().contiguous().numpy()
+        array, seen = _arrays(logits, placed)
         wanted = logits.requires_grad and torch.is_grad_enabled()
         totals = np.empty(len(array), array.dtype)
-        gradient = np.empty_like(array) if wanted else None
-        seen = evidence.contiguous().numpy()
-        if not evaluate(self._layers, self._edges, self._factors, array, seen, totals, gradient):
+        gradient = np.empty((len(array), array.shape[1] if wanted else 0), array.dtype)
+        if not launching.launch("log_sums", self._tables, (array, seen, totals, gradient)):
             return plain(logits)
         result: Tensor = (
-            _Known.apply(logits, totals, gradient, plain) if wanted else torch.from_numpy(totals)
+            _Known.apply(logits, (totals, gradient, plain)) if wanted else torch.from_numpy(totals)
         )
         return result
+
+    def log_marginals(
+        self, logits: Tensor, placed: Tensor, plain: PlainMarginals, *, rough: bool
+    ) -> tuple[Tensor, Tensor]:
+        """`plain(logits, placed)`, which is left with gradients and the rows that underflow."""
+        if not self.serves(logits) or (logits.requires_grad and torch.is_grad_enabled()):
+            return plain(logits, placed)
+        array, seen = _arrays(logits, placed)
+        totals, masses = logits.new_empty(len(array)), logits.new_empty(len(array), self._columns)
+        arrays = array, seen, totals.numpy(), masses.numpy()
+        if not launching.launch("log_marginals", self._tables, arrays, rough):
+            rows = totals.isnan()
+            masses[rows], totals[rows] = plain(logits[rows], placed[rows])
+        return masses, totals
+
+    def best(self, logits: Tensor, placed: Tensor) -> Tensor:
+        """As `Circuit.path`, for logits that it `serves`."""
+        places = np.empty((len(logits), len(self._levels)), np.int64)
+        launching.launch("best_paths", self._tables, (*_arrays(logits, placed), places))
+        found = torch.from_numpy(places.take(self._levels, axis=1))
+        for slot, kept in self._layout.kept.items():
+            found[:, slot] = kept[found[:, slot]]
+        return found
+
+
+def _arrays(logits: Tensor, placed: Tensor) -> tuple[launching.Array, launching.Array]:
+    return np.ascontiguousarray(logits.detach().numpy()), np.ascontiguousarray(placed.numpy())
 
 
 class _Known(torch.autograd.Function):
     """A function of each row whose values and gradient are known already."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, totals: Any, gradient: Any, plain: Plain) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, known: tuple[Any, Any, Plain]) -> Tensor:
+        totals, gradient, ctx.plain = known
         ctx.save_for_backward(logits, torch.from_numpy(gradient))
-        ctx.plain = plain
         return torch.from_numpy(totals)
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None]:
         logits, gradient = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is to follow
-            (inner,) = torch.autograd.grad(ctx.plain(logits), logits, outer, create_graph=True)
-            return inner, None, None, None
-        return gradient * outer[:, None], None, None, None
+            return torch.autograd.grad(ctx.plain(logits), logits, outer, create_graph=True)[0], None
+        return gradient * outer.unsqueeze(1), None

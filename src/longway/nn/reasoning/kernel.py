@@ -1,13 +1,23 @@
-"""A circuit's value and gradient on the CPU, in one compiled pass down and one pass up.
+"""A diagram's queries on the CPU, each in one compiled pass down and one pass up.
 
-It multiplies probabilities in float64, for a block of rows at a time, and rescales a layer whose
-values drift. That can still underflow at extreme logits, so it bounds what it may have lost, and
-says when the bound is not negligible. The caller then uses log space.
+Sums multiply probabilities in float64, for a block of rows at a time, and rescale a layer whose
+values drift. That can still underflow at extreme logits, so they bound what they may have lost, and
+give NaN for a row whose bound is not negligible. The caller then uses log space.
+
+Every query takes `tables`, `logits`, `evidence` and `scratch`, and fills its other arrays.
+
+    tables    the layers, the edges, and each edge's factor. A layer is its variable's first column,
+              its number of logits (0 if the column is one of `evidence`), the first of its values,
+              edges and target nodes, and its first potential. A last layer holds the ends. An edge
+              is its source, target and value.
+    evidence  positions. With -1, every value counts.
+    scratch   `scratch_rows` rows, and a column for each row of a block.
+
+All that is compiled stays in this file, since Numba's cache notices no change in any other.
 """
 
 from __future__ import annotations
 
-import contextlib
 import math
 
 import numba
@@ -16,179 +26,303 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]
+Tables = tuple[Integers, Integers, Floats]
 
-_COLUMN, _OUTPUTS, _VALUE, _EDGE, _NODE = range(5)
-_LANES = 64
-_BLOCK_CELLS = 2**22
+_COLUMN, _OUTPUTS, _VALUE, _EDGE, _NODE, _POTENTIAL = range(6)
+_SCALE, _RISK, _PEAK, _LEAST, _SUM, _NOTES = range(6)
 #: A node and a probability above these multiply, with an edge's factor, to a normal float64.
 _SMALL_NODE, _SMALL_GAP = 1e-130, -345.0
 #: What underflows is below e^-708 of its layer's scale, and cannot show in a total above e^-575.
 _HEADROOM = -575.0
 _DRIFT = 1e20
+#: A product of a node, a probability and a flow above this stays normal, however it is rescaled.
+_SMALL_SHARE = 1e-250
+
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_ROUNDER = 1.5 * 2.0**52
+
+# The innermost loops run over the rows of a block, its *lanes*, and become vector instructions.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_inner = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
+_query = numba.njit(**_OPTIONS, nogil=True)
 
 
-# Scratch arrays have a column for each row of the block, and `lanes` of them are in use. The
-# innermost loops run over those, so that they become vector instructions.
-_inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def scratch_rows(layers: Integers) -> int:
+    return 2 * int(layers[-1, _VALUE] + layers[-1, _NODE]) + len(layers) + _NOTES
 
 
 @_inner
-def _clear(array: Floats, lanes: int) -> None:
+def _exp(x: float) -> float:
+    """e^x for x <= 0, as 2^n e^r. Unlike a call of `math.exp`, it vectorises."""
+    shifted = x * (1 / math.log(2)) + _ROUNDER  # the lowest bits of this hold n
+    n = shifted - _ROUNDER
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * r + coefficient
+    power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    return 0.0 if x < -708 else float(series * power)
+
+
+@_inner
+def _parts(layers: Integers, scratch: Floats) -> tuple[Floats, ...]:
+    """Each value's probability and share, each node's two messages, stretches, and notes."""
+    values, nodes = layers[-1, _VALUE], layers[-1, _NODE]
+    down, up, stretch = 2 * values, 2 * values + nodes, 2 * (values + nodes)
+    return (
+        scratch[:values],
+        scratch[values:down],
+        scratch[down:up],
+        scratch[up:stretch],
+        scratch[stretch:-_NOTES],
+        scratch[-_NOTES:],
+    )
+
+
+@_inner
+def _fill(array: Floats, value: float, lanes: int) -> None:
     for row in range(len(array)):
         for i in range(lanes):
-            array[row, i] = 0.0
+            array[row, i] = value
 
 
 @_inner
-def _softmax(logits: Floats, column: int, outputs: int, p: Floats, notes: Floats) -> None:
-    """Fill `p` with a concept's probabilities. A boolean's false has no output, and the logit 0."""
-    lanes, skipped = len(logits), len(p) - outputs
-    scale, risk, highest, total, least = notes[0], notes[1], notes[2], notes[3], notes[4]
+def _gaps(logits: Floats, column: int, outputs: int, gaps: Floats, notes: Floats) -> None:
+    """A concept's logits, less their highest. A boolean's false has no output, and the logit 0."""
+    lanes, skipped = len(logits), len(gaps) - outputs
     for i in range(lanes):
-        p[0, i], total[i], least[i], highest[i] = 0.0, 0.0, 0.0, 0.0 if skipped else -math.inf
-    for v in range(outputs):
+        gaps[0, i], notes[_PEAK, i] = 0.0, 0.0 if skipped else -math.inf
+    for i in range(lanes):
+        for v in range(outputs):
+            gaps[np.uint64(skipped + v), i] = logits[i, np.uint64(column + v)]
+    for v in range(len(gaps)):
         for i in range(lanes):
-            p[skipped + v, i] = x = logits[i, column + v]
-            highest[i] = x if x > highest[i] else highest[i]
+            notes[_PEAK, i] = gaps[v, i] if gaps[v, i] > notes[_PEAK, i] else notes[_PEAK, i]
+    for v in range(len(gaps)):
+        for i in range(lanes):
+            certain = (skipped > 0) & (gaps[v, i] == notes[_PEAK, i])  # a boolean's may be +inf
+            gaps[v, i] = 0.0 if certain else gaps[v, i] - notes[_PEAK, i]
+
+
+@_inner
+def _softmax(p: Floats, notes: Floats, lanes: int) -> None:
+    """From gaps to probabilities."""
+    for i in range(lanes):
+        notes[_SUM, i], notes[_LEAST, i] = 0.0, 0.0
     for v in range(len(p)):
         for i in range(lanes):
-            certain = (skipped > 0) & (p[v, i] == highest[i])  # a boolean's logit may be +inf
-            gap = 0.0 if certain else p[v, i] - highest[i]
-            least[i] = gap if (gap < least[i]) & (gap > -math.inf) else least[i]
-            p[v, i] = math.exp(gap)
-            total[i] += p[v, i]
+            gap, least = p[v, i], notes[_LEAST, i]
+            notes[_LEAST, i] = gap if (gap < least) & (gap > -math.inf) else least
+            p[v, i] = mass = _exp(gap)
+            notes[_SUM, i] += mass
+    for i in range(lanes):
+        risk, scale = notes[_RISK, i], notes[_SCALE, i]
+        risk = scale if (notes[_LEAST, i] < _SMALL_GAP) & (scale > risk) else risk
+        # The sum is NaN if a logit is NaN or +inf, or if all are -inf.
+        notes[_RISK, i] = risk if notes[_SUM, i] >= 1 else math.inf
+        notes[_SUM, i] = 1 / notes[_SUM, i]
     for v in range(len(p)):
         for i in range(lanes):
-            p[v, i] /= total[i]
+            p[v, i] *= notes[_SUM, i]
+
+
+@_inner
+def _observe(evidence: Integers, column: int, values: Floats, yes: float, no: float) -> None:
+    for i in range(len(evidence)):
+        seen = evidence[i, column]
+        for v in range(len(values)):
+            values[v, i] = yes if (seen == v) | (seen < 0) else no
+
+
+@_inner
+def _extremes(array: Floats, notes: Floats, lanes: int) -> None:
+    """Note each lane's highest value, and its least above 0."""
     for i in range(lanes):
-        if not total[i] >= 1:  # a logit is NaN or +inf, or all are -inf
-            risk[i] = math.inf
-        elif least[i] < _SMALL_GAP and scale[i] > risk[i]:
-            risk[i] = scale[i]
+        notes[_PEAK, i], notes[_LEAST, i] = 0.0, math.inf
+    for row in range(len(array)):
+        for i in range(lanes):
+            x, peak, least = array[row, i], notes[_PEAK, i], notes[_LEAST, i]
+            notes[_PEAK, i] = x if x > peak else peak
+            notes[_LEAST, i] = x if (x > 0) & (x < least) else least
 
 
 @_inner
 def _rescale(layer: Floats, stretch: Floats, notes: Floats, lanes: int) -> None:
     """Bring a layer's values back near 1 if they have drifted, by the factor `stretch`."""
-    scale, risk, peak, least = notes[0], notes[1], notes[2], notes[3]
+    _extremes(layer, notes, lanes)
+    unusual = False
     for i in range(lanes):
-        peak[i], least[i], stretch[i] = 0.0, math.inf, 1.0
-    for node in range(len(layer)):
-        for i in range(lanes):
-            x = layer[node, i]
-            peak[i] = x if x > peak[i] else peak[i]
-            least[i] = x if (x > 0) & (x < least[i]) else least[i]
+        stretch[i] = 1.0
+        unusual |= (notes[_PEAK, i] > _DRIFT) | (notes[_LEAST, i] < 1 / _DRIFT)
+    if not unusual:
+        return
     for i in range(lanes):
-        if peak[i] > _DRIFT or 0 < peak[i] < 1 / _DRIFT:
-            stretch[i] = 1 / peak[i]
-            scale[i] += math.log(peak[i])
+        if notes[_PEAK, i] > _DRIFT or 0 < notes[_PEAK, i] < 1 / _DRIFT:
+            stretch[i] = 1 / notes[_PEAK, i]
+            notes[_SCALE, i] += math.log(notes[_PEAK, i])
             for node in range(len(layer)):
                 layer[node, i] *= stretch[i]
-        if least[i] * stretch[i] < _SMALL_NODE and scale[i] > risk[i]:
-            risk[i] = scale[i]
+        if notes[_LEAST, i] * stretch[i] < _SMALL_NODE and notes[_SCALE, i] > notes[_RISK, i]:
+            notes[_RISK, i] = notes[_SCALE, i]
 
 
-@numba.njit(nogil=True, error_model="numpy")
-def _descend(
-    layers: Integers,
-    edges: Integers,
-    factors: Floats,
-    logits: Floats,
-    evidence: Integers,
-    scratch: tuple[Floats, ...],
-    totals: Floats,
-) -> bool:
-    p, down, stretch, notes = scratch[0], scratch[1], scratch[2], scratch[3]
-    lanes, scale, risk = len(logits), notes[0], notes[1]
-    for i in range(lanes):  # `risk` is the highest scale at which something may have underflowed
-        down[0, i], scale[i], risk[i] = 1.0, 0.0, -math.inf
+@_inner
+def _descend(tables: Tables, logits: Floats, evidence: Integers, scratch: Floats) -> None:
+    """Leaves each lane's log total as its scale, or NaN if underflow may show in it."""
+    layers, edges, factors = tables
+    p, _, down, _, stretch, notes = _parts(layers, scratch)
+    lanes = len(logits)
+    for i in range(lanes):  # the risk is the highest scale at which something may have underflowed
+        down[0, i], notes[_SCALE, i], notes[_RISK, i] = 1.0, 0.0, -math.inf
     for level in range(len(layers) - 1):
         own, after = layers[level], layers[level + 1]
         values, targets = p[own[_VALUE] : after[_VALUE]], down[own[_NODE] : after[_NODE]]
         if own[_OUTPUTS]:
-            _softmax(logits, own[_COLUMN], own[_OUTPUTS], values, notes)
+            _gaps(logits, own[_COLUMN], own[_OUTPUTS], values, notes)
+            _softmax(values, notes, lanes)
         else:
-            for v in range(len(values)):
-                for i in range(lanes):
-                    seen = evidence[i, own[_COLUMN]]
-                    values[v, i] = (seen == v) | (seen < 0)
-        _clear(targets, lanes)
+            _observe(evidence, own[_COLUMN], values, 1.0, 0.0)
+        _fill(targets, 0.0, lanes)
         for e in range(own[_EDGE], after[_EDGE]):
             source, target, value, factor = edges[e, 0], edges[e, 1], edges[e, 2], factors[e]
+            into, above, weight = down[target], down[source], p[value]
             for i in range(lanes):
-                down[target, i] += down[source, i] * p[value, i] * factor
+                into[i] += above[i] * weight[i] * factor
         _rescale(targets, stretch[level], notes, lanes)
     for i in range(lanes):
-        totals[i] = total = math.log(down[-1, i]) + scale[i]
-        if not risk[i] + _HEADROOM <= total < math.inf:
-            return False
-    return True
+        total = math.log(down[-1, i]) + notes[_SCALE, i]
+        notes[_SCALE, i] = total if notes[_RISK, i] + _HEADROOM <= total < math.inf else math.nan
 
 
-@numba.njit(nogil=True, error_model="numpy")
-def _ascend(
-    layers: Integers,
-    edges: Integers,
-    factors: Floats,
-    scratch: tuple[Floats, ...],
-    gradient: Floats,
-) -> None:
-    p, down, stretch, up, share = scratch[0], scratch[1], scratch[2], scratch[4], scratch[5]
-    lanes = len(gradient)
-    _clear(up, lanes)
-    _clear(share, lanes)
+@_inner
+def _ascend(tables: Tables, scratch: Floats, lanes: int) -> None:
+    """Gives each value its share of the total: its posterior."""
+    layers, edges, factors = tables
+    p, share, down, up, stretch, _ = _parts(layers, scratch)
+    _fill(up, 0.0, lanes)
+    _fill(share, 0.0, lanes)
     for i in range(lanes):
         up[-1, i] = 1 / down[-1, i]
     for level in range(len(layers) - 2, -1, -1):
         own, after = layers[level], layers[level + 1]
         for node in range(own[_NODE], after[_NODE]):
+            below, mass, stretched = up[node], down[node], stretch[level]
             for i in range(lanes):
-                up[node, i] = up[node, i] * stretch[level, i] if down[node, i] > 0 else 0.0
+                flow = below[i] * stretched[i]
+                below[i] = flow if mass[i] > 0 else 0.0
         for e in range(own[_EDGE], after[_EDGE]):
             source, target, value, factor = edges[e, 0], edges[e, 1], edges[e, 2], factors[e]
+            into, below, weight = up[source], up[target], p[value]
+            above, through = down[source], share[value]
             for i in range(lanes):
-                flow = up[target, i] * p[value, i] * factor
-                up[source, i] += flow
-                share[value, i] += down[source, i] * flow
-        for output in range(own[_OUTPUTS]):
-            v, column = after[_VALUE] - own[_OUTPUTS] + output, own[_COLUMN] + output
-            for i in range(lanes):  # the posterior, less the prior
-                gradient[i, column] = share[v, i] - p[v, i] * (down[-1, i] > 0)
+                flow = below[i] * weight[i] * factor
+                into[i] += flow
+                through[i] += above[i] * flow
 
 
-def evaluate(
-    layers: Integers,
-    edges: Integers,
-    factors: Floats,
+@_query
+def log_sums(
+    tables: Tables,
     logits: Floats,
     evidence: Integers,
+    scratch: Floats,
     totals: Floats,
-    gradient: Floats | None,
+    gradient: Floats,
 ) -> bool:
-    """Fill `totals` and any `gradient`. Returns whether they are exact.
-
-    Args:
-        layers: for each layer, its variable's first column, its number of logits (0 if the column
-            is one of `evidence`), and the first of its values, edges and target nodes. A last row
-            holds the ends.
-        edges: the source, target and value of each edge.
-        evidence: positions. With -1, every value counts.
-    """
-    values, _, nodes = layers[-1, _VALUE:].tolist()
-    width = max(1, min(_LANES, len(logits), _BLOCK_CELLS // (nodes + values)))
-    heights = (values, nodes, len(layers), 5, nodes, values)
-    scratch = tuple(np.empty((height, width)) for height in heights)
-    for first in range(0, len(logits), width):
-        block = slice(first, first + width)
-        if not _descend(
-            layers, edges, factors, logits[block], evidence[block], scratch, totals[block]
-        ):
-            return False
-        if gradient is not None:
-            _ascend(layers, edges, factors, scratch, gradient[block])
+    """Each row's log total, and its gradient if that has columns. Returns whether all are exact."""
+    layers = tables[0]
+    p, share, _, _, _, notes = _parts(layers, scratch)
+    for first in range(0, len(logits), scratch.shape[1]):
+        last = min(first + scratch.shape[1], len(logits))
+        _descend(tables, logits[first:last], evidence[first:last], scratch)
+        for i in range(last - first):
+            if math.isnan(notes[_SCALE, i]):
+                return False
+            totals[first + i] = notes[_SCALE, i]
+        if not gradient.shape[1]:
+            continue
+        _ascend(tables, scratch, last - first)
+        for level in range(len(layers) - 1):
+            outputs, column = layers[level, _OUTPUTS], layers[level, _COLUMN]
+            value = layers[level + 1, _VALUE] - outputs
+            for i in range(last - first):
+                row, possible = gradient[first + i], notes[_SCALE, i] > -math.inf
+                for output in range(outputs):  # the posterior, less the prior
+                    v = np.uint64(value + output)
+                    row[np.uint64(column + output)] = share[v, i] - p[v, i] * possible
     return True
 
 
-with contextlib.suppress(RuntimeError):  # with no folder to write to, each process compiles it
-    _descend.enable_caching()
-    _ascend.enable_caching()
+@_query
+def log_marginals(
+    tables: Tables,
+    logits: Floats,
+    evidence: Integers,
+    scratch: Floats,
+    totals: Floats,
+    masses: Floats,
+    rough: bool,
+) -> bool:
+    """The log totals, and the log mass on each potential. Returns whether all rows are exact.
+
+    Args:
+        rough: the tiniest shares need not be exact.
+    """
+    layers, all_exact = tables[0], True
+    p, share, down, up, _, notes = _parts(layers, scratch)
+    for first in range(0, len(logits), scratch.shape[1]):
+        lanes = min(scratch.shape[1], len(logits) - first)
+        _descend(tables, logits[first : first + lanes], evidence[first : first + lanes], scratch)
+        _ascend(tables, scratch, lanes)
+        for i in range(lanes):
+            notes[_SUM, i] = 1.0 if rough or notes[_RISK, i] == -math.inf else 0.0
+        if not rough:
+            for array in (p, down, up):
+                _extremes(array, notes, lanes)
+                for i in range(lanes):
+                    notes[_SUM, i] *= min(1.0, notes[_LEAST, i])
+        for i in range(lanes):
+            total = notes[_SCALE, i] if notes[_SUM, i] >= _SMALL_SHARE else math.nan
+            totals[first + i] = total
+            all_exact &= not math.isnan(total)
+            for level in range(len(layers) - 1):
+                shift = layers[level, _POTENTIAL] - layers[level, _VALUE]
+                for v in range(layers[level, _VALUE], layers[level + 1, _VALUE]):
+                    own = share[v, i]
+                    masses[first + i, v + shift] = math.log(own) + total if own > 0 else -math.inf
+    return all_exact
+
+
+@_query
+def best_paths(
+    tables: Tables, logits: Floats, evidence: Integers, scratch: Floats, places: Integers
+) -> bool:
+    """Viterbi, in log space: the place of each layer's value on the best path. Ties go first."""
+    layers, edges, _ = tables
+    scores, _, choice, up, _, notes = _parts(layers, scratch)
+    for first in range(0, len(logits), scratch.shape[1]):
+        last = min(first + scratch.shape[1], len(logits))
+        _fill(up[-1:], 0.0, last - first)
+        for level in range(len(layers) - 2, -1, -1):
+            own, after = layers[level], layers[level + 1]
+            values = scores[own[_VALUE] : after[_VALUE]]
+            if own[_OUTPUTS]:
+                _gaps(logits[first:last], own[_COLUMN], own[_OUTPUTS], values, notes)
+            else:
+                _observe(evidence[first:last], own[_COLUMN], values, 0.0, -math.inf)
+            for e in range(own[_EDGE], after[_EDGE]):
+                source, below, weight = edges[e, 0], up[edges[e, 1]], scores[edges[e, 2]]
+                best, chosen = up[source], choice[source]
+                is_first = e == 0 or edges[e - 1, 0] != source
+                for i in range(last - first):
+                    score = below[i] + weight[i]
+                    wins = is_first | (score > best[i])
+                    best[i], chosen[i] = (score, float(e)) if wins else (best[i], chosen[i])
+        for i in range(last - first):
+            node = 0
+            for level in range(len(layers) - 1):
+                e = int(choice[node, i])
+                node = int(edges[e, 1])
+                places[first + i, level] = edges[e, 2] - layers[level, _VALUE]
+    return True

@@ -10,7 +10,8 @@ from torch import Tensor
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.variables import Domain
-from longway.nn.reasoning.concepts import split_log_probabilities
+from longway.nn.reasoning.concepts import log_probability_columns, split_log_probabilities
+from longway.nn.reasoning.resident import resident
 
 _WIDE = 1024
 
@@ -47,7 +48,8 @@ class Layout:
         self.widths = [len(self._places.get(s, range(size))) for s, size in enumerate(self.sizes)]
         self.starts = offsets(self.widths)
         self.concept_columns = self.starts[self.concepts]
-        self._concept_runs = [(own, len(list(run))) for own, run in itertools.groupby(concepts)]
+        kinds = itertools.groupby(concepts, lambda domain: (domain.kind == "bool", len(domain)))
+        self._concept_runs = [(run[0], len(run)) for run in (list(own) for _, own in kinds)]
         """Neighbouring slots of one kind are dealt with together, in one operation."""
         observed = self.widths[self.concepts :]
         self._observed_runs = [(own, len(list(run))) for own, run in itertools.groupby(observed)]
@@ -79,10 +81,17 @@ class Layout:
             return self.starts[-1] + slot - self.labels.start
         return self.starts[slot] + self.place(slot, position)
 
+    def kept_like(self, slot: int, like: Tensor) -> Tensor:
+        return resident(self, f"kept {slot}", like, lambda: self.kept[slot])
+
+    def ends(self, like: Tensor) -> Tensor:
+        """The place just past the values of each given and label."""
+        return resident(self, "ends", like, lambda: self.widths[self.concepts :])
+
     def placed(self, evidence: Tensor) -> Tensor:
         """`evidence`, with the `place` of each position."""
-        for slot, kept in self.kept.items():
-            kept, index = kept.to(evidence.device), slot - self.concepts
+        for slot in self.kept:
+            kept, index = self.kept_like(slot, evidence), slot - self.concepts
             found = evidence[:, index].contiguous()
             places = torch.searchsorted(kept, found).clamp(max=len(kept) - 1)
             places = places.masked_fill(kept[places] != found, len(kept)).masked_fill(found < 0, -1)
@@ -95,18 +104,16 @@ class Layout:
 
     def potentials(self, logits: Tensor, placed: Tensor, *, partial: bool = False) -> Tensor:
         """With `partial`, the place just past a label's values stands for 'unknown'."""
-        columns = split_log_probabilities(self._concept_runs, logits)
+        columns = log_probability_columns(self._concept_runs, logits)
         counts = [count for _, count in self._observed_runs]
-        for (width, _), own in zip(self._observed_runs, placed.split(counts, 1), strict=True):
-            found = own[..., None]
-            excluded = (found != torch.arange(width, device=found.device)) & (found >= 0)
-            columns.append(
-                logits.new_zeros(excluded.shape).masked_fill(excluded, -math.inf).flatten(1)
-            )
+        for (width, _), own in zip(self._observed_runs, placed.T.split(counts), strict=True):
+            places = torch.arange(width, device=own.device)[:, None]
+            excluded = (own[:, None] ^ places) > 0  # it is 0 at the place itself, and below for -1
+            zeros = logits.new_zeros(excluded.shape)
+            columns.append(zeros.masked_fill(excluded, -math.inf).flatten(0, 1))
         if partial:
-            ends = placed.new_tensor(self.widths[self.labels.start :])
-            columns.append((self.of_labels(placed) == ends).to(logits).log())
-        return torch.cat(columns, 1)
+            columns.append(self.of_labels(placed == self.ends(placed)).T.to(logits).log())
+        return (torch.cat(columns) if len(columns) != 1 else columns[0]).T
 
     def of_labels(self, evidence: Tensor) -> Tensor:
         return evidence[:, self.labels.start - self.concepts :]
@@ -115,7 +122,7 @@ class Layout:
         """From the concepts' columns to `(rows, concepts, most values)`, padded with -inf."""
         most = max(self.sizes[: self.concepts], default=1)
         if self.concept_columns == most * self.concepts:
-            return log_probs.reshape(len(log_probs), self.concepts, most)
+            return log_probs.reshape(log_probs.shape[0], self.concepts, most)
         starts = torch.tensor(self.starts[: self.concepts + 1], device=log_probs.device)[:, None]
         columns = starts[:-1] + torch.arange(most, device=log_probs.device)
         return log_probs[:, columns.minimum(starts[1:] - 1)].masked_fill(
@@ -132,5 +139,5 @@ class Layout:
         slots = self.starts.index(chosen.shape[1])
         own = [self.kept.get(slot, torch.arange(self.widths[slot])) for slot in range(slots)]
         flagged = chosen * torch.cat(own).to(chosen.device)
-        found = flagged.new_zeros(len(chosen), slots)
+        found = flagged.new_zeros(chosen.shape[0], slots)
         return found.index_add(1, self.slot_of_columns(slots, chosen.device), flagged)

@@ -38,7 +38,7 @@ def segment_logsumexp(scores: Tensor, segments: Tensor, size: int) -> Tensor:
 def scatter_logsumexp(scores: Tensor, places: Tensor, size: int) -> Tensor:
     """From `(rows, n)` to `(rows, size)`: each score is added at its place."""
     places = places.expand_as(scores)
-    lowest = scores.new_full((len(scores), size), -math.inf)
+    lowest = scores.new_full((scores.shape[0], size), -math.inf)
     peak = lowest.scatter_reduce(1, places, scores.detach(), "amax")
     dead = peak == -math.inf
     shifted = (scores - peak.masked_fill(dead, 0).gather(1, places)).exp()
@@ -57,6 +57,19 @@ def with_gumbel(scores: Tensor, generator: torch.Generator | None) -> Tensor:
     return scores - noise.to(scores.device).log()
 
 
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether `torch.func` or forward-mode autodiff watches, which need built-in derivatives."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+def has_open_batch(tensor: Tensor) -> bool:
+    """Whether it is being exported for any number of rows, which no loop or `len` can count."""
+    return isinstance(tensor.shape[0], torch.SymInt)
+
+
 def is_eager(tensor: Tensor) -> bool:
     """Whether this is real data, with no tracer or transform watching."""
     return (
@@ -64,7 +77,6 @@ def is_eager(tensor: Tensor) -> bool:
         and type(tensor) is Tensor
         and not tensor.is_meta
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not torch._C._are_functorch_transforms_active()
         and not torch._C._len_torch_dispatch_stack()
-        and forward_ad.unpack_dual(tensor).tangent is None
+        and not is_transformed(tensor)
     )

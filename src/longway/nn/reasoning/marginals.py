@@ -51,9 +51,10 @@ def _normalised(
     parts, totals, done = [], [], 0
     for logits, own in query.chunks():
         found = query.engine.marginals(logits, own, rough=rough)
-        parts.append(torch.cat([found.concepts, *labels(found, slice(done, done + len(own)))], 1))
+        rows = slice(done, done + own.shape[0])
+        parts.append(torch.cat([found.concepts, *labels(found, rows)], 1))
         totals.append(found.total)
-        done += len(own)
+        done = rows.stop
     columns, total = (query.concepts.mix(torch.cat(own)) for own in (parts, totals))
     return divided(columns, total[:, None])
 

@@ -7,6 +7,7 @@ from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import ConceptDistribution, logits_of
+from longway.nn.reasoning.resident import resident
 
 
 class Priors(nn.Module):
@@ -35,10 +36,11 @@ class Priors(nn.Module):
         """By concept, `(*array_shape, n_values)`: in the type of `like`, or else in float64."""
         found = {}
         for name, stated in self._stated.items():
-            shift = self.shift(name)
-            found[name] = stated = stated if like is None else stated.to(like)
-            if shift is not None:
-                found[name] = (stated + shift.to(stated)).log_softmax(-1)
+            if like is not None:
+                stated = resident(self, name, like, stated.clone).to(like.dtype)
+            if (shift := self.shift(name)) is not None:
+                stated = (stated + shift.to(stated.device).to(stated.dtype)).log_softmax(-1)
+            found[name] = stated
         return found
 
     def probabilities(self) -> dict[str, Tensor]:

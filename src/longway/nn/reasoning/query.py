@@ -7,6 +7,7 @@ from torch import Tensor
 
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.engines.base import CHUNK_CELLS, Engine
+from longway.nn.reasoning.logspace import has_open_batch
 
 
 class Query(NamedTuple):
@@ -20,7 +21,7 @@ class Query(NamedTuple):
     def chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Of the logits and the evidence, so that memory stays bounded."""
         size = max(1, CHUNK_CELLS // self.engine.cells)
-        if len(self.evidence) <= size:
+        if has_open_batch(self.evidence) or len(self.evidence) <= size:
             yield self.logits, self.evidence
         else:
             yield from zip(self.logits.split(size), self.evidence.split(size), strict=True)

@@ -105,6 +105,10 @@ class Engine(nn.Module):
         """The same for a model that is drawn by its weight."""
         raise NotImplementedError
 
+    def has_kernel_for(self, logits: Tensor) -> bool:
+        """Whether the CPU kernel answers. Queries are then cheap, and may depend on the data."""
+        return False
+
     def label_options(self) -> tuple[int, Tensor]:
         """The label slot with the most values, and `(options, labels)` positions of the others."""
         sizes = {slot: self.layout.sizes[slot] for slot in self.layout.labels}

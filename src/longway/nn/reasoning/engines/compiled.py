@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from longway.errors import LimitError
@@ -29,7 +31,7 @@ class _Compiled(Engine):
     def _by_slot(self, columns: Tensor, total: Tensor) -> Marginals:
         layout, labels = self.layout, []
         for slot in layout.labels:
-            kept = layout.kept[slot][None].to(columns.device) if slot in layout.kept else None
+            kept = layout.kept_like(slot, columns)[None] if slot in layout.kept else None
             labels.append(Masses(columns[:, layout.starts[slot] : layout.starts[slot + 1]], kept))
         return Marginals(total, columns[:, : layout.concept_columns], labels)
 
@@ -106,7 +108,7 @@ class Layered(_Compiled):
         placed = self.layout.placed(evidence)
         if self._deterministic or not partial:
             return self._total(self.models, logits, placed)
-        ends = placed.new_tensor(self.layout.widths[self.layout.concepts :])
+        ends = self.layout.ends(placed)
         placed = torch.where(placed < 0, ends, placed + (placed == ends))
         return self._total(self.partial, logits, placed, partial=True)
 
@@ -114,9 +116,21 @@ class Layered(_Compiled):
         self, logits: Tensor, evidence: Tensor, *, weighted: bool = True, rough: bool = False
     ) -> Marginals:
         circuit = self.likelihood if weighted else self.models
-        return self._by_slot(*circuit.log_marginals(self._potentials(logits, evidence)))
+
+        def plain(logits: Tensor, placed: Tensor) -> tuple[Tensor, Tensor]:
+            return circuit.log_marginals(self.layout.potentials(logits, placed))
+
+        arguments = logits, self.layout.placed(evidence)
+        if self._kernel:
+            return self._by_slot(*circuit.fused.log_marginals(*arguments, plain, rough=rough))
+        return self._by_slot(*plain(*arguments))
+
+    def has_kernel_for(self, logits: Tensor) -> bool:
+        return self._kernel and self.models.fused.serves(logits)
 
     def best(self, logits: Tensor, evidence: Tensor) -> Tensor:
+        if self.has_kernel_for(logits):
+            return self.models.fused.best(logits, self.layout.placed(evidence))
         return self.models.path(self._potentials(logits, evidence))
 
     def sample(self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -124,11 +138,16 @@ class Layered(_Compiled):
         return self.likelihood.path(potentials, sample=True, generator=generator)
 
     def label_options(self) -> tuple[int, Tensor]:
+        widest, options = self._label_options
+        return widest, torch.from_numpy(options)
+
+    @cached_property
+    def _label_options(self) -> tuple[int, NDArray[np.int64]]:
         widest, choices = self.label_choices
         if choices.count > max(1, MODE_CELLS // sum(self.likelihood.sizes)):
             raise LimitError(TOO_MANY_COMBINATIONS)
-        options = torch.full((choices.count, len(self.layout.sizes)), -1)
-        options[:, list(choices.variables)] = torch.from_numpy(choices.rows()).long()
+        options = np.full((choices.count, len(self.layout.sizes)), -1)
+        options[:, list(choices.variables)] = choices.rows()
         return widest, options[:, self.layout.labels.start :]
 
 
