@@ -5,10 +5,11 @@
 
 One thread, float32. DeepProbLog gets SECONDS for each batch (60 by default; 0 leaves it out),
 compiling included, though only its evaluation is timed. Every peer's values and gradients are
-checked against ours.
+checked against ours. Operations are those that reach torch's dispatcher in one step, less views.
+Ours are counted on the CPU and on the `meta` device, which takes an accelerator's path, and the
+larger count is given. KLay's path is the same on a CPU and on CUDA.
 """
 
-import math
 import multiprocessing
 import statistics
 import sys
@@ -19,6 +20,7 @@ import peer_deepproblog as problog
 import peer_klay as klay
 import torch
 from pysat.formula import CNF
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import longway as lw
 from longway.experiments.multi_digit import addition
@@ -85,6 +87,26 @@ def milliseconds(steps, turns=7, seconds=0.05):
     return {name: 1000 * statistics.median(found) for name, found in times.items()}
 
 
+class Counting(TorchDispatchMode):
+    launched = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.launched += not operation.is_view
+        return operation(*args, **kwargs or {})
+
+
+def operations(loss, batch, device="cpu"):
+    logits = {name: x.detach().to(device).requires_grad_() for name, x in batch[0].items()}
+    step = step_of(loss, logits, {name: y.to(device) for name, y in batch[1].items()})
+    with Counting() as counting:
+        step()
+    return counting.launched
+
+
+def loss_of(reasoner):
+    return lambda logits, labels: -reasoner(logits).log_prob(labels)
+
+
 def agree(found, expected):
     torch.testing.assert_close(found, expected, rtol=2e-3, atol=2e-6)
 
@@ -107,50 +129,51 @@ def deepproblog(program, logits, labels, expected, limit):
 
 
 def race(knowledge, circuit, wired, rows):
-    reasoner, without_kernel = (lw.nn.Reasoner(knowledge, kernel=on) for on in (True, False))
-
-    def ours(logits, labels):
-        return -reasoner(logits).log_prob(labels)
-
-    def plain(logits, labels):
-        return -without_kernel(logits).log_prob(labels)
-
-    losses = {"longway": ours, "plain torch": plain}
+    reasoner, plain = (lw.nn.Reasoner(knowledge, kernel=on) for on in (True, False))
+    losses = {"kernel": loss_of(reasoner), "plain": loss_of(plain)}
     for title, (built, *encoding) in {"KLay": circuit, "wired": wired or (None,)}.items():
         for semiring in ("real", "log") if built else ():
             losses[f"{title} {semiring}"] = klay.loss_of(built, semiring, *encoding)
     batch = batch_for(reasoner, rows)
     steps = {name: step_of(loss, *batch) for name, loss in losses.items()}
-    expected = steps["longway"]()
+    expected = steps["kernel"]()
     for step in steps.values():
         agree(step(), expected)
-    return milliseconds(steps), batch, expected
+    times = milliseconds(steps)
+    counts = {name: operations(loss, batch) for name, loss in losses.items() if "log" in name}
+    on_cpu = operations(losses["plain"], batch)
+    counts["plain"] = max(on_cpu, operations(loss_of(plain.to("meta")), batch, "meta"))
+    return times, counts, batch, expected
+
+
+def summary(title, leads):
+    least = min(leads, key=leads.get)
+    mean = statistics.geometric_mean(leads.values())
+    print(f"{title}: {mean:.1f} times in the geometric mean, least {leads[least]:.2f} ({least})")
 
 
 def main(road, limit="60"):
     torch.set_num_threads(1)
-    columns = ["longway", "plain torch", "KLay real", "KLay log", "wired real", "wired log"]
-    print(f"| task | batch | {' | '.join(columns)} | DeepProbLog |")
-    leads = {rows: {} for rows in BATCHES}
+    timed = ["kernel", "plain", "KLay real", "KLay log", "wired real", "wired log"]
+    counted = ["plain", "KLay log", "wired log"]
+    headers = [*timed, "DeepProbLog", *(f"operations, {name}" for name in counted)]
+    print(f"| task | batch | {' | '.join(headers)} |")
+    results = {rows: {} for rows in BATCHES}
     for name, knowledge, circuit, wired, program in cases(road):
         seconds = float(limit)
         for rows in BATCHES:
-            times, batch, expected = race(knowledge, circuit, wired, rows)
+            times, counts, batch, expected = race(knowledge, circuit, wired, rows)
             slow = deepproblog(program, *batch, expected, seconds) if seconds else None
-            cells = [f"{times[key]:.2f}" if key in times else "" for key in columns]
-            cells.append(f"{slow:,.0f}" if slow else "-")
             seconds *= bool(slow)
+            cells = [f"{times[key]:.3f}" if key in times else "" for key in timed]
+            cells += [f"{slow:,.0f}" if slow else "-", *(str(counts.get(k, "")) for k in counted)]
             print(f"| {name} | {rows} | {' | '.join(cells)} |", flush=True)
-            log, real = (times[f"KLay {mode}"] / times["longway"] for mode in ("log", "real"))
-            leads[rows][name] = log, min(log, real)
-    for rows, found in leads.items():
-        mean = math.exp(statistics.fmean(math.log(log) for log, _ in found.values()))
-        least = min(found, key=lambda name: found[name][1])
-        print(
-            f"Batch {rows}: {mean:.1f} times KLay's log mode in the geometric mean. Over its "
-            f"faster mode, at least {found[least][1]:.1f} times ({least}), and "
-            f"{found['addition, 15 digits'][1]:.0f} times on 15 digits."
-        )
+            results[rows][name] = times
+    for rows, found in results.items():
+        kernel = {n: min(t["KLay real"], t["KLay log"]) / t["kernel"] for n, t in found.items()}
+        summary(f"Batch {rows}, the kernel over KLay's faster mode", kernel)
+        plain = {n: t["KLay log"] / t["plain"] for n, t in found.items()}
+        summary(f"Batch {rows}, the plain path over KLay's log mode", plain)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How the reasoning layer grows with digits and with the batch, and its share of a training step.
+"""The reasoning layer's growth, its threads, its predictions, and its share of a training step.
 
 python benchmarks/reasoning_scale.py
 """
@@ -6,7 +6,10 @@ python benchmarks/reasoning_scale.py
 import multiprocessing
 import statistics
 import time
+import timeit
 import tracemalloc
+from functools import partial
+from operator import attrgetter, methodcaller
 from pathlib import Path
 
 import torch
@@ -49,6 +52,37 @@ def growth(digits, rows):
     return 1000 * seconds, peak / 2**20
 
 
+def medians(works, turns=15, repeats=9):
+    """The median seconds of each. They take turns, so that a slow spell hits all alike."""
+    times = [[] for _ in works]
+    for _ in range(turns):
+        for work, own in zip(works, times, strict=True):
+            own += [timeit.timeit(work, number=1) for _ in range(repeats)][1:]
+    return [statistics.median(own) for own in times]
+
+
+def threads(digits=15, rows=1024):
+    """The seconds of a step on one thread, and on two."""
+    arguments = lw.nn.Reasoner(addition(digits)), *inputs(digits, rows)
+
+    def on(count):
+        torch.set_num_threads(count)
+        step(*arguments)
+
+    found = medians([partial(on, 1), partial(on, 2)])
+    torch.set_num_threads(1)
+    return found
+
+
+def predicting(digits=2, rows=256):
+    """For each query of a prediction, its seconds with the kernel and without."""
+    logits = {name: 4 * x.detach() for name, x in inputs(digits, rows)[0].items()}
+    results = [lw.nn.Reasoner(addition(digits), kernel=on)(logits) for on in (True, False)]
+    queries = {name: methodcaller(name) for name in ("best", "log_marginals", "log_confidences")}
+    for name, query in (queries | {"mode": attrgetter("mode")}).items():
+        yield name, *medians([partial(query, result) for result in results], turns=3, repeats=4)
+
+
 def share(digits, rows=64):
     """The part of a step of Adam on the default CNN that reasoning takes. The images are noise."""
     reasoner, network = lw.nn.Reasoner(addition(digits)), lw.nn.SmallCNN((1, 28, 28), 10)
@@ -79,6 +113,10 @@ def main():
             f"{digits} digits, batch {rows}: {milliseconds:.1f} ms ({milliseconds / base[0]:.1f}x),"
             f" {megabytes:.1f} MB ({megabytes / base[1]:.1f}x)"
         )
+    one, two = threads()
+    print(f"15 digits, batch 1,024: {1000 * one:.2f} ms, and {one / two:.2f}x on two threads")
+    for name, kernel, plain in predicting():
+        print(f"{name}, 2 digits, batch 256: {1000 * kernel:.2f} ms, plain {1000 * plain:.2f} ms")
     for digits in (1, 15):
         print(f"{digits}-digit addition: reasoning is {share(digits):.1%} of a training step")
 

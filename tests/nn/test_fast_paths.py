@@ -8,12 +8,16 @@ import pytest
 import tasks
 import torch
 from test_reasoner import LOOSE, random_logits, satisfiable_task
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from longway import Knowledge
+from longway.experiments.multi_digit import addition
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn import Reasoner
 from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.concepts import log_probabilities
+
+SUM = {"sum": "y == a + b"}
 
 
 @pytest.fixture
@@ -81,10 +85,10 @@ def test_the_kernel_serves_long_confident_and_impossible_rows(plain_calls):
     rule = {"r": "all(g[i] != g[i + 1] for i in range(1999))"}
     chain = Reasoner(Knowledge(concepts={"g": "bool[2000]"}, rules=rule))
     assert chain({"g": torch.zeros(2000)}).log_prob().item() == pytest.approx(-1999 * math.log(2))
-    addition, sure = Reasoner(tasks.load("addition")), 1e4 * torch.eye(10)
-    assert not addition({"a": sure, "b": sure}).log_prob({"y": 2 * torch.arange(10)}).any()
+    adding, sure = Reasoner(tasks.load("addition")), 1e4 * torch.eye(10)
+    assert not adding({"a": sure, "b": sure}).log_prob({"y": 2 * torch.arange(10)}).any()
     logits = torch.eye(10)[:2].log().requires_grad_()
-    found = addition({"a": logits, "b": logits}).log_prob({"y": torch.tensor([0, 3])})
+    found = adding({"a": logits, "b": logits}).log_prob({"y": torch.tensor([0, 3])})
     found.sum().backward()
     assert (found.tolist(), logits.grad.any().item(), plain_calls) == ([0, -math.inf], False, [])
 
@@ -98,22 +102,23 @@ def test_nan_stays_in_its_row():
 @pytest.mark.parametrize("seed", range(10))
 def test_merged_layers_multiply_as_matrices(seed):
     source = random.Random(seed)
-    widths = [1, *(source.choice([1, 2, 2, 3, 9]) for _ in range(source.randrange(40))), 1]
+    choices = [1, 2, 2, 3, 9] if seed % 2 else [150, 400]  # wide layers are swept, not paired
+    widths = [1, *(source.choice(choices) for _ in range(source.randrange(40))), 1]
     layers, product = [], np.ones((1, 1))
     potentials = np.random.default_rng(seed).normal(size=5)
     for above, below in zip(widths, widths[1:], strict=False):  # noqa: RUF007
-        ends = sorted(
-            (i % above, i % below) for i in range(max(above, below) + source.randrange(4))
-        )
+        ends = [(i % above, i % below) for i in range(max(above, below))]
+        extra = range(source.randrange(1 + 2 * above))
+        ends = sorted(ends + [(source.randrange(above), source.randrange(below)) for _ in extra])
         positions, matrix = [source.randrange(5) for _ in ends], np.zeros((above, below))
         sources, targets = map(list, zip(*ends, strict=True))
         np.add.at(matrix, (sources, targets), np.exp(potentials[positions]))
         layers.append(Layer(len(layers), sources, positions, targets, [1] * len(ends), below))
         product = product @ matrix
     circuit = Circuit(layers, lambda variable, position: position)
-    assert circuit(torch.from_numpy(potentials)[None]).item() == pytest.approx(
-        np.log(product.item())
-    )
+    row = torch.from_numpy(potentials)[None].requires_grad_()
+    assert circuit(row).item() == pytest.approx(np.log(product.item()))
+    assert torch.autograd.gradcheck(circuit, row, fast_mode=True)
 
 
 def test_the_plain_path_of_a_long_sum_has_logarithmic_depth():
@@ -142,8 +147,9 @@ def test_torch_compile_traces_log_prob_whole(name):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_function_transforms_give_the_kernels_gradient():
-    reasoner, y = Reasoner(tasks.load("addition")), torch.tensor([3, 9, 17])
+@pytest.mark.parametrize("kernel", [True, False])
+def test_function_transforms_give_the_same_gradient(kernel):
+    reasoner, y = Reasoner(tasks.load("addition"), kernel=kernel), torch.tensor([3, 9, 17])
     logits = random_logits(reasoner.knowledge, 3)
 
     def total(a):
@@ -156,6 +162,20 @@ def test_function_transforms_give_the_kernels_gradient():
     )
 
 
+@pytest.mark.parametrize("kernel", [True, False])
+def test_second_derivatives_count_a_tensor_that_serves_two_concepts_once(kernel):
+    task = Knowledge(concepts={"a": "1..3", "b": "1..3"}, labels={"y": "2..6"}, rules=SUM)
+    reasoner, labels = Reasoner(task, kernel=kernel), {"y": torch.tensor([3, 6])}
+
+    def log_prob(x):
+        return reasoner({"a": x, "b": x}).log_prob(labels)
+
+    x = random_logits(task, 2)["a"]
+    gradients = [torch.autograd.grad(log_prob(x).sum(), x, create_graph=on) for on in (True, False)]
+    torch.testing.assert_close(*gradients)
+    assert torch.autograd.gradgradcheck(log_prob, x)
+
+
 def test_a_boolean_that_is_certain_stays_on_the_kernel(plain_calls):
     knowledge = Knowledge(concepts={"g": "bool[3]"}, rules={"r": "implies(g[0], g[1] or g[2])"})
     logits = {"g": torch.tensor([[math.inf, -math.inf, 0.0]], requires_grad=True)}
@@ -164,3 +184,23 @@ def test_a_boolean_that_is_certain_stays_on_the_kernel(plain_calls):
     expected = with_gradients(Reasoner(knowledge, kernel=False)(logits).log_prob(), logits)
     torch.testing.assert_close(found, expected)
     assert plain_calls
+
+
+@pytest.mark.parametrize("name", ["addition", "addition15", "xor100", "sudoku4"])
+def test_a_step_of_the_plain_path_launches_few_operations(name):
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            launched.extend([] if operation.is_view else [operation])
+            return operation(*args, **kwargs or {})
+
+    reasoner, launched = Reasoner(tasks.load(name), kernel=False), []
+    logits = random_logits(reasoner.knowledge, 2)
+    labels = {label: reasoner(logits).best()[label] for label in reasoner.labels}
+    with Counting():
+        reasoner(logits).log_prob(labels).sum().backward()
+    assert len(launched) <= 30 + 15 * len(reasoner.likelihood.stages) <= 90
+
+
+@pytest.mark.parametrize("digits", [3, 4, 5])
+def test_digits_that_are_weighted_by_their_place_get_a_small_diagram(digits):
+    assert Reasoner(addition(digits)).engine.cells < 200 * digits

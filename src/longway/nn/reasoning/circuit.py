@@ -76,7 +76,7 @@ class Circuit(nn.Module):
 
     def forward(self, potentials: Tensor) -> Tensor:
         """log Σ over paths of exp(score), with the shape `(batch,)`."""
-        if is_transformed(potentials):
+        if is_transformed():
             return self._layer_by_layer(potentials)
         total: Tensor = self.stages(potentials, self._layer_by_layer)
         return total

@@ -14,6 +14,7 @@ from longway.errors import DataError
 from longway.knowledge import Knowledge
 from longway.knowledge.variables import Domain, Variable
 from longway.nn.reasoning import codec
+from longway.nn.reasoning.blocks import Blocks
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.resident import widest
 
@@ -187,11 +188,14 @@ class ConceptDistribution(Mapping[str, Tensor]):
         if not self.variables:
             like = next(iter(self.components[0].values()), torch.empty(0))
             return like.new_zeros(len(self.components) * rows, 0, dtype=widest(like.device))
-        blocks = [
-            _side_by_side([own[name] for name in self.variables], self.batch_shape)
-            for own in self.components
-        ]
-        flat = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+        blocks, matrices = Blocks(map(logit_shape, self.variables.values())), []
+        for component in self.components:
+            logits = [component[name] for name in self.variables]
+            if len(self.batch_shape) != 1:
+                pairs = zip(logits, blocks.shapes, strict=True)
+                logits = [own.reshape(rows, *shape) for own, shape in pairs]
+            matrices.append(blocks.join(logits))
+        flat = matrices[0] if len(matrices) == 1 else torch.cat(matrices)
         return flat if flat.dtype in (torch.float32, torch.float64) else flat.float()
 
     def repeat(self, values: Tensor) -> Tensor:
@@ -302,16 +306,6 @@ def join_logits(domains: Sequence[Domain], log_probs: Sequence[Tensor]) -> Tenso
     """From each concept's `(rows, n_values)` to logits side by side."""
     pairs = zip(domains, log_probs, strict=True)
     return torch.cat([logits_of(d, own).reshape(-1, logit_width(d)) for d, own in pairs], 1)
-
-
-def _side_by_side(logits: list[Tensor], batch: tuple[int, ...]) -> Tensor:
-    """`(rows, outputs)`, with as few steps for autograd as their shapes allow."""
-    rows, shapes = math.prod(batch), [own.shape[len(batch) :] for own in logits]
-    if len(logits) > 1 and shapes.count(shapes[0]) == len(shapes):
-        logits = [torch.cat(logits, len(batch)) if shapes[0] else torch.stack(logits, len(batch))]
-    if len(batch) != 1 or any(own.dim() != 2 for own in logits):
-        logits = [own.reshape(rows, math.prod(own.shape[len(batch) :])) for own in logits]
-    return logits[0] if len(logits) == 1 else torch.cat(logits, 1)
 
 
 def _covered(knowledge: Knowledge, logits: Tensors) -> dict[str, Variable]:

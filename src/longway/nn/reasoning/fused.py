@@ -1,117 +1,166 @@
-"""The CPU kernel's queries on tensors. Its sum is one differentiable step from the logits."""
+"""A task's circuit, from logits to answers: by the CPU kernel, or else by plain torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
-from longway.nn.reasoning import launching
+from longway.nn.reasoning.blocks import Blocks
+from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.concepts import logit_width
+from longway.nn.reasoning.launching import (
+    GRADIENT,
+    MASSES,
+    ROUGH_MASSES,
+    TOTALS,
+    is_available,
+    launch,
+)
 from longway.nn.reasoning.layout import Layout, offsets
 from longway.nn.reasoning.logspace import is_eager
+from longway.nn.reasoning.resident import widest
+
+Integers = NDArray[np.int64]
 
 _LARGEST_DIVISOR = 10**20
 """The kernel's bound on underflow counts on this."""
-
-Plain = Callable[[Tensor], Tensor]
-PlainMarginals = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+_NOTHING = np.zeros(0, np.int64)
 
 
-class Fused:
-    """The kernel's tables for a diagram over all of a task's slots."""
+class TaskCircuit(Circuit):
+    """A circuit over all of a task's slots. Its queries take logits and `Layout.placed` evidence.
 
-    def __init__(self, layout: Layout, layers: Sequence[Layer]) -> None:
-        outputs = [logit_width(domain) for domain in layout.domains]
-        columns = offsets(outputs)
-        rows, edges = [], []
-        value = edge = 0  # the first of this layer's
-        above, node = 0, 1  # the first of its source nodes, and of its target nodes
-        for layer in layers:
-            slot, known = layer.variable, layout.widths[layer.variable]
-            size = known + (UNKNOWN in layer.positions)
-            positions = [known if p == UNKNOWN else layout.place(slot, p) for p in layer.positions]
-            if slot < layout.concepts:
-                source = columns[slot], outputs[slot]
-            else:
-                source = slot - layout.concepts, 0
-            rows.append([*source, value, edge, node, layout.starts[slot]])
-            local = np.array([layer.sources, layer.targets, positions]).T
-            edges.append(local + np.array([above, node, value]))
-            value += size
-            edge += len(positions)
-            above, node = node, node + layer.width
-        divisors = [divisor for layer in layers for divisor in layer.divisors]
-        self._usable = max(divisors) <= _LARGEST_DIVISOR
-        self._tables = (
-            np.array([*rows, [0, 0, value, edge, node, 0]], np.int64),
-            np.ascontiguousarray(np.concatenate(edges), np.uint32),
-            np.array([1 / divisor for divisor in divisors]),
-        )
-        self._layout, self._columns = layout, layout.starts[-1]
-        self._levels = np.argsort([layer.variable for layer in layers])
+    Args:
+        partial: as for `Layout.potentials`.
+    """
+
+    def __init__(
+        self, layout: Layout, layers: Sequence[Layer], *, kernel: bool, partial: bool = False
+    ) -> None:
+        super().__init__(layers, layout.column)
+        self._layout, self._partial = layout, partial
+        largest = max(max(layer.divisors) for layer in layers)
+        self.tables = _tables(layout, layers) if kernel and largest <= _LARGEST_DIVISOR else ()
+        self._whole = Blocks([(sum(map(logit_width, layout.domains)),)])
 
     def serves(self, logits: Tensor) -> bool:
-        return is_eager(logits) and logits.is_cpu and self._usable and launching.is_available()
+        """Whether the kernel can take these."""
+        return bool(self.tables) and is_eager(logits) and logits.is_cpu and is_available()
 
-    def __call__(self, logits: Tensor, placed: Tensor, plain: Plain) -> Tensor:
-        """`plain(logits)`, which is left to do the work wherever the kernel cannot."""
-        if not self.serves(logits):
-            return plain(logits)
-        array, seen = _arrays(logits, placed)
-        wanted = logits.requires_grad and torch.is_grad_enabled()
-        totals = np.empty(len(array), array.dtype)
-        gradient = np.empty((len(array), array.shape[1] if wanted else 0), array.dtype)
-        if not launching.launch("log_sums", self._tables, (array, seen, totals, gradient)):
-            return plain(logits)
-        result: Tensor = (
-            _Known.apply(logits, (totals, gradient, plain)) if wanted else torch.from_numpy(totals)
-        )
-        return result
+    def plain_sum(self, logits: Tensor, placed: Tensor) -> Tensor:
+        total: Tensor = self(self._layout.potentials(logits, placed, partial=self._partial))
+        return total
 
-    def log_marginals(
-        self, logits: Tensor, placed: Tensor, plain: PlainMarginals, *, rough: bool
+    def log_sum(self, logits: Tensor, placed: Tensor) -> Tensor:
+        total = None
+        if self.serves(logits):
+            total = self.kernel_sum(self._whole, [logits], placed.numpy(), _NOTHING)
+        return self.plain_sum(logits, placed) if total is None else total
+
+    def kernel_sum(
+        self, blocks: Blocks, logits: Sequence[Tensor], evidence: Integers, lowest: Integers
+    ) -> Tensor | None:
+        """None if underflow may show. The kernel says what `evidence` and `lowest` are."""
+        call = self, blocks, evidence, lowest, torch.is_grad_enabled()
+        total: Tensor | None = _apply_sum(call, *logits)
+        return total
+
+    def marginals(self, logits: Tensor, placed: Tensor, *, rough: bool) -> tuple[Tensor, Tensor]:
+        """As `log_marginals`. With `rough`, a share below 1e-50 may be lost."""
+        if not (logits.requires_grad and torch.is_grad_enabled()):
+            if self.serves(logits):
+                return self._kernel_marginals(logits, placed, rough)
+            if rough and is_eager(logits) and widest(logits.device) == torch.float64:
+                potentials = self._layout.potentials(logits.double(), placed)
+                masses, totals = self.stages.log_marginals(potentials)
+                return masses.to(logits.dtype), totals.to(logits.dtype)
+        return self.log_marginals(self._layout.potentials(logits, placed))
+
+    def _kernel_marginals(
+        self, logits: Tensor, placed: Tensor, rough: bool
     ) -> tuple[Tensor, Tensor]:
-        """`plain(logits, placed)`, which is left with gradients and the rows that underflow."""
-        if not self.serves(logits) or (logits.requires_grad and torch.is_grad_enabled()):
-            return plain(logits, placed)
-        array, seen = _arrays(logits, placed)
-        totals, masses = logits.new_empty(len(array)), logits.new_empty(len(array), self._columns)
-        arrays = array, seen, totals.numpy(), masses.numpy()
-        if not launching.launch("log_marginals", self._tables, arrays, rough):
+        """Plain torch redoes the rows in which underflow may show."""
+        totals = logits.new_empty(len(logits))
+        masses = logits.new_empty(len(logits), self._layout.starts[-1])
+        inputs = logits.detach().numpy(), placed.numpy(), _NOTHING
+        wanted = ROUGH_MASSES if rough else MASSES
+        if not launch("log_sums", *self.tables, *inputs, totals.numpy(), masses.numpy(), wanted):
             rows = totals.isnan()
-            masses[rows], totals[rows] = plain(logits[rows], placed[rows])
+            potentials = self._layout.potentials(logits[rows], placed[rows])
+            masses[rows], totals[rows] = self.log_marginals(potentials)
         return masses, totals
 
     def best(self, logits: Tensor, placed: Tensor) -> Tensor:
-        """As `Circuit.path`, for logits that it `serves`."""
-        places = np.empty((len(logits), len(self._levels)), np.int64)
-        launching.launch("best_paths", self._tables, (*_arrays(logits, placed), places))
-        found = torch.from_numpy(places.take(self._levels, axis=1))
+        """As `path`."""
+        if not self.serves(logits):
+            return self.path(self._layout.potentials(logits, placed))
+        places = np.empty((len(logits), len(self.variables)), np.int64)
+        launch("best_paths", *self.tables, logits.detach().numpy(), placed.numpy(), places)
+        found = torch.from_numpy(places.take(np.argsort(self.variables), axis=1))
         for slot, kept in self._layout.kept.items():
             found[:, slot] = kept[found[:, slot]]
         return found
 
 
-def _arrays(logits: Tensor, placed: Tensor) -> tuple[launching.Array, launching.Array]:
-    return np.ascontiguousarray(logits.detach().numpy()), np.ascontiguousarray(placed.numpy())
+def _tables(layout: Layout, layers: Sequence[Layer]) -> tuple[NDArray[Any], ...]:
+    """The kernel's layers, edges and factors."""
+    outputs = [logit_width(domain) for domain in layout.domains]
+    columns = offsets(outputs)
+    rows, edges = [], []
+    value = edge = 0  # the first of this layer's
+    above, node = 0, 1  # the first of its source nodes, and of its target nodes
+    for layer in layers:
+        slot, known = layer.variable, layout.widths[layer.variable]
+        places = [known if p == UNKNOWN else layout.place(slot, p) for p in layer.positions]
+        if slot < layout.concepts:
+            rows.append([columns[slot], outputs[slot], layout.starts[slot], value, edge, node])
+        else:
+            rows.append([slot - layout.concepts, 0, layout.starts[slot], value, edge, node])
+        local = np.array([layer.sources, layer.targets, places]).T
+        edges.append(local + np.array([above, node, value]))
+        value += known + (UNKNOWN in layer.positions)
+        edge += len(places)
+        above, node = node, node + layer.width
+    return (
+        np.array([*rows, [0, 0, 0, value, edge, node]], np.int64),
+        np.ascontiguousarray(np.concatenate(edges), np.uint32),
+        np.array([1 / divisor for layer in layers for divisor in layer.divisors]),
+    )
 
 
-class _Known(torch.autograd.Function):
-    """A function of each row whose values and gradient are known already."""
+class _Sum(torch.autograd.Function):
+    """The kernel finds the gradient along with the value."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, known: tuple[Any, Any, Plain]) -> Tensor:
-        totals, gradient, ctx.plain = known
-        ctx.save_for_backward(logits, torch.from_numpy(gradient))
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Tensor | None:
+        circuit, blocks, evidence, lowest, is_tracked = ctx.call = call
+        logits = blocks.join(inputs).numpy()
+        rows, outputs = logits.shape
+        wanted = GRADIENT if is_tracked and True in ctx.needs_input_grad else TOTALS
+        totals, ctx.gradient = np.empty(rows, logits.dtype), np.empty((outputs, rows), logits.dtype)
+        arrays = logits, evidence, lowest, totals, ctx.gradient
+        if not launch("log_sums", *circuit.tables, *arrays, wanted):
+            return None
+        ctx.save_for_backward(*inputs)
         return torch.from_numpy(totals)
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None]:
-        logits, gradient = ctx.saved_tensors
-        if torch.is_grad_enabled():  # a second derivative is to follow
-            return torch.autograd.grad(ctx.plain(logits), logits, outer, create_graph=True)[0], None
-        return gradient * outer.unsqueeze(1), None
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        circuit, blocks, evidence, lowest, _ = ctx.call
+        if not torch.is_grad_enabled():
+            return None, *blocks.split(torch.from_numpy(ctx.gradient) * outer)
+        # A second derivative is to follow.
+        logits = blocks.join(ctx.saved_tensors)
+        placed = torch.from_numpy(evidence - lowest if len(lowest) else evidence)
+        total = circuit.plain_sum(logits, placed)
+        (gradient,) = torch.autograd.grad(total, logits, outer, create_graph=True)
+        return None, *blocks.split(gradient.t())
+
+
+_apply_sum = super(torch.autograd.Function, _Sum).apply
+"""`_Sum.apply`, less its handling of `torch.func`, which never comes here."""

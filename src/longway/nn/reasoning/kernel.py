@@ -4,16 +4,19 @@ Sums multiply probabilities in float64, for a block of rows at a time, and resca
 values drift. That can still underflow at extreme logits, so they bound what they may have lost, and
 give NaN for a row whose bound is not negligible. The caller then uses log space.
 
-Every query takes `tables`, `logits`, `evidence` and `scratch`, and fills its other arrays.
+Both queries take these, and fill their other arrays:
 
-    tables    the layers, the edges, and each edge's factor. A layer is its variable's first column,
-              its number of logits (0 if the column is one of `evidence`), the first of its values,
-              edges and target nodes, and its first potential. A last layer holds the ends. An edge
-              is its source, target and value.
-    evidence  positions. With -1, every value counts.
-    scratch   `scratch_rows` rows, and a column for each row of a block.
+    start, stop  the rows to work on.
+    layers       for each: its variable's first column, its number of logits (0 if the column is one
+                 of `evidence`), and the first of its potentials, values, edges and target nodes. A
+                 last one holds the ends.
+    edges        the source, target and value of each.
+    factors      one for each edge.
+    logits       `(rows, outputs)`.
+    evidence     places. With -1, every value counts.
 
-All that is compiled stays in this file, since Numba's cache notices no change in any other.
+`launching.py` compiles them. All that they call stays in this file, since Numba's cache notices no
+change in any other.
 """
 
 from __future__ import annotations
@@ -24,12 +27,14 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from longway.nn.reasoning.launching import GRADIENT, MASSES, ROUGH_MASSES, TOTALS
+
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]
-Tables = tuple[Integers, Integers, Floats]
 
-_COLUMN, _OUTPUTS, _VALUE, _EDGE, _NODE, _POTENTIAL = range(6)
+_COLUMN, _OUTPUTS, _POTENTIAL, _VALUE, _EDGE, _NODE = range(6)
 _SCALE, _RISK, _PEAK, _LEAST, _SUM, _NOTES = range(6)
+_LANES, _SCRATCH_CELLS = 64, 2**23
 #: A node and a probability above these multiply, with an edge's factor, to a normal float64.
 _SMALL_NODE, _SMALL_GAP = 1e-130, -345.0
 #: What underflows is below e^-708 of its layer's scale, and cannot show in a total above e^-575.
@@ -43,13 +48,16 @@ _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52
 
 # The innermost loops run over the rows of a block, its *lanes*, and become vector instructions.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-_inner = numba.njit(**_OPTIONS, no_cpython_wrapper=True)
-_query = numba.njit(**_OPTIONS, nogil=True)
+OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_inner = numba.njit(**OPTIONS, no_cpython_wrapper=True)
+_inlined = numba.njit(inline="always")  # for what has one caller: it shortens the compiling
 
 
-def scratch_rows(layers: Integers) -> int:
-    return 2 * int(layers[-1, _VALUE] + layers[-1, _NODE]) + len(layers) + _NOTES
+@_inner
+def _scratch(layers: Integers, rows: int) -> Floats:
+    """Room for the `_parts`, with a column for each lane."""
+    height = 2 * (layers[-1, _VALUE] + layers[-1, _NODE]) + len(layers) + _NOTES
+    return np.empty((height, max(1, min(_LANES, rows, _SCRATCH_CELLS // height))))
 
 
 @_inner
@@ -128,14 +136,22 @@ def _softmax(p: Floats, notes: Floats, lanes: int) -> None:
 
 
 @_inner
-def _observe(evidence: Integers, column: int, values: Floats, yes: float, no: float) -> None:
-    for i in range(len(evidence)):
-        seen = evidence[i, column]
-        for v in range(len(values)):
-            values[v, i] = yes if (seen == v) | (seen < 0) else no
+def _observe(
+    evidence: Integers, column: int, lowest: Integers, values: Floats, notes: Floats, in_logs: bool
+) -> None:
+    """1 for what was seen, and 0 for the rest."""
+    lanes, shift = len(evidence), lowest[column] if len(lowest) else 0
+    for i in range(lanes):
+        notes[_SUM, i] = place = evidence[i, column] - shift
+        if len(lowest) and not 0 <= place < len(values):
+            notes[_RISK, i] = math.inf
+    one, zero = (0.0, -math.inf) if in_logs else (1.0, 0.0)
+    for v in range(len(values)):
+        for i in range(lanes):
+            values[v, i] = one if (notes[_SUM, i] == v) | (notes[_SUM, i] < 0) else zero
 
 
-@_inner
+@_inlined
 def _extremes(array: Floats, notes: Floats, lanes: int) -> None:
     """Note each lane's highest value, and its least above 0."""
     for i in range(lanes):
@@ -167,10 +183,17 @@ def _rescale(layer: Floats, stretch: Floats, notes: Floats, lanes: int) -> None:
             notes[_RISK, i] = notes[_SCALE, i]
 
 
-@_inner
-def _descend(tables: Tables, logits: Floats, evidence: Integers, scratch: Floats) -> None:
+@_inlined
+def _descend(
+    layers: Integers,
+    edges: Integers,
+    factors: Floats,
+    logits: Floats,
+    evidence: Integers,
+    lowest: Integers,
+    scratch: Floats,
+) -> None:
     """Leaves each lane's log total as its scale, or NaN if underflow may show in it."""
-    layers, edges, factors = tables
     p, _, down, _, stretch, notes = _parts(layers, scratch)
     lanes = len(logits)
     for i in range(lanes):  # the risk is the highest scale at which something may have underflowed
@@ -182,7 +205,7 @@ def _descend(tables: Tables, logits: Floats, evidence: Integers, scratch: Floats
             _gaps(logits, own[_COLUMN], own[_OUTPUTS], values, notes)
             _softmax(values, notes, lanes)
         else:
-            _observe(evidence, own[_COLUMN], values, 1.0, 0.0)
+            _observe(evidence, own[_COLUMN], lowest, values, notes, np.False_)
         _fill(targets, 0.0, lanes)
         for e in range(own[_EDGE], after[_EDGE]):
             source, target, value, factor = edges[e, 0], edges[e, 1], edges[e, 2], factors[e]
@@ -196,9 +219,10 @@ def _descend(tables: Tables, logits: Floats, evidence: Integers, scratch: Floats
 
 
 @_inner
-def _ascend(tables: Tables, scratch: Floats, lanes: int) -> None:
+def _ascend(
+    layers: Integers, edges: Integers, factors: Floats, scratch: Floats, lanes: int
+) -> None:
     """Gives each value its share of the total: its posterior."""
-    layers, edges, factors = tables
     p, share, down, up, stretch, _ = _parts(layers, scratch)
     _fill(up, 0.0, lanes)
     _fill(share, 0.0, lanes)
@@ -221,105 +245,120 @@ def _ascend(tables: Tables, scratch: Floats, lanes: int) -> None:
                 through[i] += above[i] * flow
 
 
-@_query
-def log_sums(
-    tables: Tables,
-    logits: Floats,
-    evidence: Integers,
-    scratch: Floats,
-    totals: Floats,
-    gradient: Floats,
-) -> bool:
-    """Each row's log total, and its gradient if that has columns. Returns whether all are exact."""
-    layers = tables[0]
+@_inner
+def _write_gradient(
+    layers: Integers, scratch: Floats, gradient: Floats, first: int, lanes: int
+) -> None:
+    """The posterior, less the prior."""
     p, share, _, _, _, notes = _parts(layers, scratch)
-    for first in range(0, len(logits), scratch.shape[1]):
-        last = min(first + scratch.shape[1], len(logits))
-        _descend(tables, logits[first:last], evidence[first:last], scratch)
-        for i in range(last - first):
-            if math.isnan(notes[_SCALE, i]):
-                return False
-            totals[first + i] = notes[_SCALE, i]
-        if not gradient.shape[1]:
-            continue
-        _ascend(tables, scratch, last - first)
+    for level in range(len(layers) - 1):
+        outputs, column = layers[level, _OUTPUTS], layers[level, _COLUMN]
+        for output in range(outputs):
+            v = layers[level + 1, _VALUE] - outputs + output
+            for i in range(lanes):
+                prior = p[v, i] if notes[_SCALE, i] > -math.inf else 0.0
+                gradient[column + output, np.uint64(first + i)] = share[v, i] - prior
+
+
+@_inner
+def _write_masses(
+    layers: Integers, scratch: Floats, masses: Floats, first: int, lanes: int
+) -> None:
+    _, share, _, _, _, notes = _parts(layers, scratch)
+    for i in range(lanes):
         for level in range(len(layers) - 1):
-            outputs, column = layers[level, _OUTPUTS], layers[level, _COLUMN]
-            value = layers[level + 1, _VALUE] - outputs
-            for i in range(last - first):
-                row, possible = gradient[first + i], notes[_SCALE, i] > -math.inf
-                for output in range(outputs):  # the posterior, less the prior
-                    v = np.uint64(value + output)
-                    row[np.uint64(column + output)] = share[v, i] - p[v, i] * possible
-    return True
+            shift = layers[level, _POTENTIAL] - layers[level, _VALUE]
+            for v in range(layers[level, _VALUE], layers[level + 1, _VALUE]):
+                log_share = math.log(share[v, i]) if share[v, i] > 0 else -math.inf
+                masses[first + i, v + shift] = log_share + notes[_SCALE, i]
 
 
-@_query
-def log_marginals(
-    tables: Tables,
+@_inner
+def _doubt_tiny_shares(layers: Integers, scratch: Floats, lanes: int) -> None:
+    """Make the total NaN wherever any share may have underflowed."""
+    p, _, down, up, _, notes = _parts(layers, scratch)
+    for i in range(lanes):
+        bound = 1.0 if notes[_RISK, i] == -math.inf else 0.0
+        for array in (p, down, up):
+            least = 1.0
+            for row in range(len(array)):
+                least = array[row, i] if 0 < array[row, i] < least else least
+            bound *= least
+        if bound < _SMALL_SHARE:
+            notes[_SCALE, i] = math.nan
+
+
+def log_sums(
+    start: int,
+    stop: int,
+    layers: Integers,
+    edges: Integers,
+    factors: Floats,
     logits: Floats,
     evidence: Integers,
-    scratch: Floats,
+    lowest: Integers,
     totals: Floats,
-    masses: Floats,
-    rough: bool,
+    out: Floats,
+    wanted: int,
 ) -> bool:
-    """The log totals, and the log mass on each potential. Returns whether all rows are exact.
+    """Each row's log total, and in `out` whatever else is `wanted`. Returns whether all are exact.
 
     Args:
-        rough: the tiniest shares need not be exact.
+        lowest: if it is not empty, `evidence` holds values, which start at these. None is unknown
+            then, and one outside its domain gives NaN.
     """
-    layers, all_exact = tables[0], True
-    p, share, down, up, _, notes = _parts(layers, scratch)
-    for first in range(0, len(logits), scratch.shape[1]):
-        lanes = min(scratch.shape[1], len(logits) - first)
-        _descend(tables, logits[first : first + lanes], evidence[first : first + lanes], scratch)
-        _ascend(tables, scratch, lanes)
+    scratch, all_exact = _scratch(layers, stop - start), True
+    for first in range(start, stop, scratch.shape[1]):
+        lanes = min(scratch.shape[1], stop - first)
+        block = slice(first, first + lanes)
+        _descend(layers, edges, factors, logits[block], evidence[block], lowest, scratch)
+        if wanted != TOTALS:
+            _ascend(layers, edges, factors, scratch, lanes)
+        if wanted == GRADIENT:
+            _write_gradient(layers, scratch, out, first, lanes)
+        if wanted == MASSES:
+            _doubt_tiny_shares(layers, scratch, lanes)
+        if wanted in (MASSES, ROUGH_MASSES):
+            _write_masses(layers, scratch, out, first, lanes)
         for i in range(lanes):
-            notes[_SUM, i] = 1.0 if rough or notes[_RISK, i] == -math.inf else 0.0
-        if not rough:
-            for array in (p, down, up):
-                _extremes(array, notes, lanes)
-                for i in range(lanes):
-                    notes[_SUM, i] *= min(1.0, notes[_LEAST, i])
-        for i in range(lanes):
-            total = notes[_SCALE, i] if notes[_SUM, i] >= _SMALL_SHARE else math.nan
-            totals[first + i] = total
+            totals[first + i] = total = scratch[_SCALE - _NOTES, i]
             all_exact &= not math.isnan(total)
-            for level in range(len(layers) - 1):
-                shift = layers[level, _POTENTIAL] - layers[level, _VALUE]
-                for v in range(layers[level, _VALUE], layers[level + 1, _VALUE]):
-                    own = share[v, i]
-                    masses[first + i, v + shift] = math.log(own) + total if own > 0 else -math.inf
     return all_exact
 
 
-@_query
 def best_paths(
-    tables: Tables, logits: Floats, evidence: Integers, scratch: Floats, places: Integers
+    start: int,
+    stop: int,
+    layers: Integers,
+    edges: Integers,
+    factors: Floats,
+    logits: Floats,
+    evidence: Integers,
+    places: Integers,
 ) -> bool:
     """Viterbi, in log space: the place of each layer's value on the best path. Ties go first."""
-    layers, edges, _ = tables
+    scratch, no_lowest = _scratch(layers, stop - start), layers[0, :0]
     scores, _, choice, up, _, notes = _parts(layers, scratch)
-    for first in range(0, len(logits), scratch.shape[1]):
-        last = min(first + scratch.shape[1], len(logits))
-        _fill(up[-1:], 0.0, last - first)
+    for first in range(start, stop, scratch.shape[1]):
+        lanes = min(scratch.shape[1], stop - first)
+        block = slice(first, first + lanes)
+        _fill(up[-1:], 0.0, lanes)
         for level in range(len(layers) - 2, -1, -1):
             own, after = layers[level], layers[level + 1]
             values = scores[own[_VALUE] : after[_VALUE]]
             if own[_OUTPUTS]:
-                _gaps(logits[first:last], own[_COLUMN], own[_OUTPUTS], values, notes)
+                _gaps(logits[block], own[_COLUMN], own[_OUTPUTS], values, notes)
             else:
-                _observe(evidence[first:last], own[_COLUMN], values, 0.0, -math.inf)
+                _observe(evidence[block], own[_COLUMN], no_lowest, values, notes, np.True_)
             for e in range(own[_EDGE], after[_EDGE]):
                 source, below, weight = edges[e, 0], up[edges[e, 1]], scores[edges[e, 2]]
                 best, chosen = up[source], choice[source]
                 is_first = e == 0 or edges[e - 1, 0] != source
-                for i in range(last - first):
+                for i in range(lanes):
                     score = below[i] + weight[i]
                     wins = is_first | (score > best[i])
                     best[i], chosen[i] = (score, float(e)) if wins else (best[i], chosen[i])
-        for i in range(last - first):
+        for i in range(lanes):
             node = 0
             for level in range(len(layers) - 1):
                 e = int(choice[node, i])

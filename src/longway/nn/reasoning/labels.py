@@ -175,8 +175,8 @@ class LabelDistribution:
     def log_confidences(self, labels: Tensors | None = None) -> dict[str, Tensor]:
         """`log_marginals()`, as cheaply as predictions need them.
 
-        Of a long sum, a probability below 1e-12 may be given as 0. Where the rules compile only
-        for one label at a time, these are estimated from samples.
+        A probability below 1e-50 may be given as 0, and of a long sum, one below 1e-12. Where the
+        rules compile only for one label at a time, these are estimated from samples.
 
         Args:
             labels: a value for every label. Each then has one entry, for that value alone.

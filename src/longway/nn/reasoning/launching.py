@@ -1,27 +1,28 @@
-"""Running the kernel's queries: Numba's cache, scratch memory, and torch's number of threads."""
+"""Compiling the kernel's queries, and sharing their rows among as many threads as torch has."""
 
 import contextlib
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+TOTALS, GRADIENT, MASSES, ROUGH_MASSES = range(4)
+"""What `log_sums` is to give: no more than the totals, their `(outputs, rows)` gradient, or the
+`(rows, potentials)` log masses, of which the tiniest need not be exact if they are rough."""
 
-_LANES = 64
-_SCRATCH_CELLS = 2**23
 _EDGES_PER_THREAD = 400_000
 """Times the rows. A smaller share would not repay the handing over."""
 
 _is_wanted = ContextVar("longway_kernel", default=True)
+_compiled: dict[tuple[str, int], Callable[..., bool]] = {}
+"""By the query's name, and the size of a logit."""
 
 
 @contextlib.contextmanager
@@ -54,30 +55,19 @@ def _kernel() -> ModuleType | None:
     return kernel
 
 
-@cache
-def _compiled(name: str, dtype: np.dtype[Any]) -> "_Query":
-    return _Query(getattr(_kernel(), name))
+def _compile(name: str, arguments: tuple[Any, ...]) -> Callable[..., bool]:
+    """For arguments of these types, with logits and evidence of any strides."""
+    import numba
 
-
-class _Query:
-    """It compiles on its first call, and goes without a cache that cannot be read or written."""
-
-    def __init__(self, function: Any) -> None:
-        self._function = function
-        self._ready: Callable[..., bool] | None = None
-
-    def ready_for(self, arguments: tuple[Any, ...]) -> Callable[..., bool]:
-        if self._ready is None:
-            import numba
-
-            compile_ = partial(numba.jit, self._function.py_func, **self._function.targetoptions)
-            signature = tuple(map(numba.typeof, arguments))
-            try:
-                (function := compile_(cache=True)).compile(signature)
-            except Exception:  # a full disk, a damaged file, or no folder at all
-                (function := compile_()).compile(signature)
-            self._ready = function
-        return self._ready
+    kernel: Any = _kernel()
+    types = [numba.typeof(argument) for argument in (0, 0, *arguments)]
+    types[5:7] = [own.copy(layout="A") for own in types[5:7]]
+    function: Callable[..., bool] = getattr(kernel, name)
+    try:
+        function = numba.njit(tuple(types), nogil=True, cache=True, **kernel.OPTIONS)(function)
+    except Exception:  # the cache has no folder, a full disk, or a damaged file
+        function = numba.njit(tuple(types), nogil=True, **kernel.OPTIONS)(function)
+    return function
 
 
 @cache
@@ -86,31 +76,19 @@ def _workers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "longway-kernel")
 
 
-def launch(name: str, tables: tuple[Array, ...], arrays: tuple[Array, ...], *options: bool) -> bool:
-    """Run a query of `kernel.py`. `arrays` are its logits, its evidence and its results."""
-    kernel = _kernel()
-    assert kernel is not None
-    rows, height = len(arrays[0]), kernel.scratch_rows(tables[0])
-    lanes = max(1, min(_LANES, rows, _SCRATCH_CELLS // height))
+def launch(name: str, *arguments: Any) -> bool:
+    """Run a query of `kernel.py` on all rows. `arguments` are those from `layers` on."""
+    edges, logits = arguments[1], arguments[3]
+    if (query := _compiled.get((name, logits.itemsize))) is None:
+        query = _compiled[name, logits.itemsize] = _compile(name, arguments)
+    rows = len(logits)
+    shares = rows * len(edges) // _EDGES_PER_THREAD
+    if shares < 2 or (threads := min(shares, torch.get_num_threads(), rows)) < 2:
+        return query(0, rows, *arguments)
 
-    def arguments(own: tuple[Array, ...]) -> tuple[Any, ...]:
-        scratch = torch.empty(height, lanes, dtype=torch.float64, device="cpu")  # which aligns it
-        return tables, *own[:2], scratch.numpy(), *own[2:], *options
-
-    query = _compiled(name, arrays[0].dtype)
-    threads = min(torch.get_num_threads(), rows * len(tables[1]) // _EDGES_PER_THREAD)
-    if threads < 2:
-        whole = arguments(arrays)
-        return query.ready_for(whole)(*whole)
-
-    size = lanes * -(-rows // (lanes * threads))
-    first, *others = (
-        arguments(tuple(array[start : start + size] for array in arrays))
-        for start in range(0, rows, size)
-    )
-    function = query.ready_for(first)
-    futures = [_workers(os.getpid()).submit(function, *own) for own in others]
-    results = [function(*first)]
+    first, *others = itertools.pairwise(rows * share // threads for share in range(threads + 1))
+    futures = [_workers(os.getpid()).submit(query, *own, *arguments) for own in others]
+    results = [query(*first, *arguments)]
     for future, own in zip(futures, others, strict=True):  # what no thread has begun is done here
-        results.append(function(*own) if future.cancel() else future.result())
+        results.append(query(*own, *arguments) if future.cancel() else future.result())
     return all(results)

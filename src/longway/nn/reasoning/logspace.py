@@ -57,12 +57,9 @@ def with_gumbel(scores: Tensor, generator: torch.Generator | None) -> Tensor:
     return scores - noise.to(scores.device).log()
 
 
-def is_transformed(tensor: Tensor) -> bool:
+def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode autodiff watches, which need built-in derivatives."""
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad.unpack_dual(tensor).tangent is not None
-    )
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def has_open_batch(tensor: Tensor) -> bool:
@@ -74,9 +71,9 @@ def is_eager(tensor: Tensor) -> bool:
     """Whether this is real data, with no tracer or transform watching."""
     return (
         not torch.compiler.is_compiling()
-        and type(tensor) is Tensor
+        and type(tensor) in (Tensor, torch.nn.Parameter)
         and not tensor.is_meta
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not torch._C._is_tracing()
         and not torch._C._len_torch_dispatch_stack()
-        and not is_transformed(tensor)
+        and not is_transformed()
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_compiling
 
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Diagram
@@ -14,12 +15,16 @@ from longway.knowledge.diagram.weighting import unweighted
 from longway.knowledge.inference import SAMPLES, Inference
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.direct import Direct, DirectDistribution
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.choosing import engine_for, layered
-from longway.nn.reasoning.engines.compiled import Layered, TaskCircuit
+from longway.nn.reasoning.engines.compiled import Layered
+from longway.nn.reasoning.fused import TaskCircuit
 from longway.nn.reasoning.labels import LabelDistribution
 from longway.nn.reasoning.layout import Layout
 from longway.nn.reasoning.priors import Priors
+
+_BUILT = ("_layered", "_direct")
 
 
 class Reasoner(nn.Module):
@@ -59,15 +64,16 @@ class Reasoner(nn.Module):
         self.starts = self.layout.starts
         self.priors = Priors(knowledge)
         self._kernel, self._samples = kernel, samples
-        self.engine = self._new_engine()
+        self._build_engine()
 
-    def _new_engine(self) -> Engine:
+    def _build_engine(self) -> None:
         options = self.knowledge, self.layout, self.inference
-        return engine_for(*options, kernel=self._kernel, samples=self._samples)
+        self.engine: Engine = engine_for(*options, kernel=self._kernel, samples=self._samples)
+        self._direct = Direct.of(self.knowledge, self.engine)
 
     def __getstate__(self) -> dict[str, Any]:
         """An engine may hold terms, a solver and caches, and so a copy builds its own."""
-        state = {name: value for name, value in vars(self).items() if name != "_layered"}
+        state = {name: value for name, value in vars(self).items() if name not in _BUILT}
         state["_modules"] = {name: m for name, m in self._modules.items() if name != "engine"}
         device = next(self.engine.buffers(), torch.empty(0)).device
         return state | {"on_device": torch.empty(0, device=device)}  # which map_location can move
@@ -75,7 +81,8 @@ class Reasoner(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         device = state.pop("on_device").device
         super().__setstate__(state)
-        self.engine = self._new_engine().to(device)
+        self._build_engine()
+        self.engine.to(device)
 
     @property
     def exact(self) -> bool:
@@ -102,6 +109,9 @@ class Reasoner(nn.Module):
 
         `sampled` draws from `generator`, or else from torch's global one.
         """
+        direct = None if given or self.renormalise or is_compiling() else self._direct
+        if direct and torch.is_grad_enabled() and (inputs := direct.inputs(logits)):
+            return DirectDistribution(self, direct, inputs, generator)
         given = codec.givens(self.knowledge, logits, given)
         return LabelDistribution(self, self.priors.completed(logits, given), given, generator)
 

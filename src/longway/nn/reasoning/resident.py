@@ -18,7 +18,7 @@ def resident(owner: object, name: str, like: Tensor, values: Callable[[], Any]) 
     """`values()` as a tensor on the device of `like`. It is kept with `owner`, under `name`."""
     if not is_eager(like):
         return _tensor(values(), like.device)
-    copies = vars(owner).setdefault("_copies", _Copies())
+    copies: _Copies = vars(owner).setdefault("_copies", _Copies())
     if (key := (name, like.device)) not in copies:
         with torch.inference_mode(False):  # so that a later step may record gradients through it
             copies[key] = _tensor(values(), like.device)

@@ -65,6 +65,14 @@ class Stages(nn.Module):
             return total
         return self.evaluate(potentials, None)
 
+    @torch.no_grad()
+    def log_marginals(self, potentials: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Circuit.log_marginals`, from the gradient. A share that underflows is lost."""
+        kept: list[Tensor] = []
+        total = self.evaluate(potentials, kept)
+        shares = self.gradient((total > -math.inf).to(total), kept, potentials.shape[1])
+        return shares.log() + total[:, None], total
+
     def _wiring(self, device: torch.device) -> list[tuple[Tensor, Tensor]]:
         factors = self.factors.to(device).split_with_sizes([n * terms for n, terms in self._shapes])
         owners = self.owners.to(device).split_with_sizes([terms for _, terms in self._shapes])

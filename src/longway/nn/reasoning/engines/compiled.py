@@ -1,6 +1,5 @@
 """Exact inference on rules that are compiled as a whole, to a diagram or to an AND/OR graph."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +9,7 @@ from torch import Tensor
 
 from longway.errors import LimitError
 from longway.knowledge.diagram import Diagram, Graph
-from longway.knowledge.diagram.weighting import Layer, unweighted, weighted
-from longway.nn.reasoning.circuit import Circuit
+from longway.knowledge.diagram.weighting import unweighted, weighted
 from longway.nn.reasoning.engines.base import (
     MODE_CELLS,
     TOO_MANY_COMBINATIONS,
@@ -19,7 +17,7 @@ from longway.nn.reasoning.engines.base import (
     Marginals,
     Masses,
 )
-from longway.nn.reasoning.fused import Fused
+from longway.nn.reasoning.fused import TaskCircuit
 from longway.nn.reasoning.graphs import GraphCircuit, Wiring
 from longway.nn.reasoning.layout import Layout
 
@@ -36,14 +34,6 @@ class _Compiled(Engine):
         return Marginals(total, columns[:, : layout.concept_columns], labels)
 
 
-class TaskCircuit(Circuit):
-    """A circuit over all of a task's slots, which the CPU kernel can evaluate too."""
-
-    def __init__(self, layout: Layout, layers: Sequence[Layer]) -> None:
-        super().__init__(layers, layout.column)
-        self.fused = Fused(layout, layers)
-
-
 class Layered(_Compiled):
     """On a diagram.
 
@@ -57,16 +47,21 @@ class Layered(_Compiled):
     ) -> None:
         super().__init__(layout)
         self._diagram, self._deterministic, self._kernel = diagram, deterministic, kernel
-        self.models = TaskCircuit(layout, unweighted(diagram))
+        self.models = TaskCircuit(layout, unweighted(diagram), kernel=kernel)
         self._weighted: TaskCircuit | None = None
         self._too_large = ""
         if not deterministic:
             try:
-                self._weighted = TaskCircuit(layout, weighted(diagram, frozenset(layout.labels)))
+                layers = weighted(diagram, frozenset(layout.labels))
+                self._weighted = TaskCircuit(layout, layers, kernel=kernel)
             except LimitError as error:
                 self._too_large = f"{source}: {error}"
         self.cells = sum((self._weighted or self.models).sizes)
         self.description = diagram.description
+
+    @property
+    def has_likelihood(self) -> bool:
+        return not self._too_large
 
     @property
     def likelihood(self) -> TaskCircuit:
@@ -78,9 +73,9 @@ class Layered(_Compiled):
     @cached_property
     def partial(self) -> TaskCircuit:
         """The models, where a label may be 'unknown': some value of it fits."""
-        return TaskCircuit(
-            self.layout, unweighted(self._diagram.with_unknown({*self.layout.labels}))
-        )
+        layers = unweighted(self._diagram.with_unknown({*self.layout.labels}))
+        circuit = TaskCircuit(self.layout, layers, kernel=self._kernel, partial=True)
+        return circuit.to(self.models.edges.device)
 
     @cached_property
     def label_choices(self) -> tuple[int, Diagram]:
@@ -88,50 +83,32 @@ class Layered(_Compiled):
         widest = max(self.layout.labels, key=self.layout.sizes.__getitem__)
         return widest, self._diagram.project(set(self.layout.labels) - {widest})
 
-    def _total(
-        self, circuit: TaskCircuit, logits: Tensor, placed: Tensor, *, partial: bool = False
-    ) -> Tensor:
-        def plain(logits: Tensor) -> Tensor:
-            total: Tensor = circuit(self.layout.potentials(logits, placed, partial=partial))
-            return total
-
-        return circuit.fused(logits, placed, plain) if self._kernel else plain(logits)
-
     def log_prob(
         self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None
     ) -> Tensor:
-        return self._total(self.likelihood, logits, self.layout.placed(evidence))
+        return self.likelihood.log_sum(logits, self.layout.placed(evidence))
 
     def log_satisfied(
         self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None, *, partial: bool
     ) -> Tensor:
         placed = self.layout.placed(evidence)
         if self._deterministic or not partial:
-            return self._total(self.models, logits, placed)
+            return self.models.log_sum(logits, placed)
         ends = self.layout.ends(placed)
         placed = torch.where(placed < 0, ends, placed + (placed == ends))
-        return self._total(self.partial, logits, placed, partial=True)
+        return self.partial.log_sum(logits, placed)
 
     def marginals(
         self, logits: Tensor, evidence: Tensor, *, weighted: bool = True, rough: bool = False
     ) -> Marginals:
         circuit = self.likelihood if weighted else self.models
-
-        def plain(logits: Tensor, placed: Tensor) -> tuple[Tensor, Tensor]:
-            return circuit.log_marginals(self.layout.potentials(logits, placed))
-
-        arguments = logits, self.layout.placed(evidence)
-        if self._kernel:
-            return self._by_slot(*circuit.fused.log_marginals(*arguments, plain, rough=rough))
-        return self._by_slot(*plain(*arguments))
+        return self._by_slot(*circuit.marginals(logits, self.layout.placed(evidence), rough=rough))
 
     def has_kernel_for(self, logits: Tensor) -> bool:
-        return self._kernel and self.models.fused.serves(logits)
+        return self.models.serves(logits)
 
     def best(self, logits: Tensor, evidence: Tensor) -> Tensor:
-        if self.has_kernel_for(logits):
-            return self.models.fused.best(logits, self.layout.placed(evidence))
-        return self.models.path(self._potentials(logits, evidence))
+        return self.models.best(logits, self.layout.placed(evidence))
 
     def sample(self, logits: Tensor, evidence: Tensor, generator: torch.Generator | None) -> Tensor:
         potentials = self._potentials(logits, evidence)
