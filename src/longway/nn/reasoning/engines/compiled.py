@@ -80,7 +80,8 @@ class Layered(_Compiled):
     @cached_property
     def label_choices(self) -> tuple[int, Diagram]:
         """The label slot with the most values, and the possible values of all the others."""
-        widest = max(self.layout.labels, key=self.layout.sizes.__getitem__)
+        sizes, used = self.layout.sizes, self._diagram.positions
+        widest = max(self.layout.labels, key=lambda slot: (sizes[slot], len(used(slot))))
         return widest, self._diagram.project(set(self.layout.labels) - {widest})
 
     def log_prob(
