@@ -204,3 +204,10 @@ def test_a_step_of_the_plain_path_launches_few_operations(name):
 @pytest.mark.parametrize("digits", [3, 4, 5])
 def test_digits_that_are_weighted_by_their_place_get_a_small_diagram(digits):
     assert Reasoner(addition(digits)).engine.cells < 200 * digits
+
+
+@pytest.mark.slow
+def test_they_get_a_diagram_with_one_wide_label_too():
+    tables = addition(4).tables | {"labels": {"y": "0..19998"}}
+    task = Knowledge(**tables | {"rules": {"sum": "y == number(a) + number(b)"}})
+    assert task.exact.form().description.startswith("a diagram")

@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,6 +91,15 @@ class LongSum:
         A convolution pays for every value, and so even a large diagram is faster.
         """
         return self.length**2 > _SPARSE * self.diagram_edges
+
+    @property
+    def least_edges(self) -> int:
+        """As `diagram_edges`, for the partial sums that can occur, with the small addends first."""
+        edges, reached = 0, 1
+        for addend in sorted(self.addends, key=lambda addend: addend.values.max()):
+            edges += reached.bit_count() * len(addend.values)
+            reached = _with_addend(reached, addend)
+        return edges
 
     @cached_property
     def tells_sums_apart(self) -> bool:
@@ -233,7 +243,10 @@ def _reachable(addends: Sequence[Addend]) -> NDArray[np.bool_]:
     """Which sums can occur."""
     reached = 1
     for addend in addends:
-        before, reached = reached, 0
-        for value in set(addend.values.tolist()):
-            reached |= before << value
+        reached = _with_addend(reached, addend)
     return np.array([digit == "1" for digit in reversed(f"{reached:b}")])
+
+
+def _with_addend(sums: int, addend: Addend) -> int:
+    """Sets of sums are the bits of an integer."""
+    return reduce(operator.or_, (sums << value for value in set(addend.values.tolist())))

@@ -90,7 +90,11 @@ class ExactForms:
         forms = self.forms
         if not forms.readable:
             return None
-        if (found := forms.small or forms.long_sum) is not None:
+        total = forms.long_sum
+        if total and total.is_sparse and total.least_edges <= limits.SMALL_STEPS:
+            with contextlib.suppress(LimitError):
+                return forms.whole()
+        if (found := forms.small or total) is not None:
             return found
         parts = self._components()
         if any(part.shape.forms.long_sum for part in parts):
