@@ -249,4 +249,5 @@ def _reachable(addends: Sequence[Addend]) -> NDArray[np.bool_]:
 
 def _with_addend(sums: int, addend: Addend) -> int:
     """Sets of sums are the bits of an integer."""
-    return reduce(operator.or_, (sums << value for value in set(addend.values.tolist())))
+    values: set[int] = set(addend.values.tolist())
+    return int(reduce(operator.or_, (sums << value for value in values)))

@@ -75,7 +75,9 @@ class TaskCircuit(Circuit):
         if not (logits.requires_grad and torch.is_grad_enabled()):
             if self.serves(logits):
                 return self._kernel_marginals(logits, placed, rough)
-            if rough and is_eager(logits) and widest(logits.device) == torch.float64:
+            # Stages do more work in fewer operations. On many rows, that would slow a CPU down.
+            is_accelerated = is_eager(logits) and not logits.is_cpu
+            if rough and is_accelerated and widest(logits.device) == torch.float64:
                 potentials = self._layout.potentials(logits.double(), placed)
                 masses, totals = self.stages.log_marginals(potentials)
                 return masses.to(logits.dtype), totals.to(logits.dtype)
