@@ -2,21 +2,20 @@
 
 State the rules once as `Knowledge`, `train` with exact reasoning, and settle what the concepts mean
 with `Run.ask` and `Run.answer`. `audit` counts reasoning shortcuts, `plan` finds the cheapest fix,
-and `diagnose` examines a model from elsewhere. Whatever needs torch is imported on first use.
+and `diagnose` examines a model from elsewhere. Each part is imported on first use.
 """
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from longway import metrics, shortcuts
 from longway.errors import LongwayError
-from longway.knowledge import Knowledge
-from longway.shortcuts import audit, diagnose, plan
 
 if TYPE_CHECKING:
-    from longway import continual, data, nn, report, teaching, training
+    from longway import continual, data, metrics, nn, report, shortcuts, teaching, training
+    from longway.knowledge import Knowledge
+    from longway.shortcuts import audit, diagnose, plan
     from longway.training import Run, train
 
 __version__: str
@@ -37,14 +36,22 @@ __all__ = [
     "train",
     "training",
 ]
+_HOMES = {
+    "Knowledge": "knowledge",
+    "audit": "shortcuts",
+    "diagnose": "shortcuts",
+    "plan": "shortcuts",
+    "Run": "training",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("longway")
-    if name in ("Run", "train"):
-        return getattr(importlib.import_module("longway.training"), name)
-    if name in __all__:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"longway.{_HOMES[name]}"), name)
+    if name.isalpha() and importlib.util.find_spec(f"longway.{name}"):
         return importlib.import_module(f"longway.{name}")
     raise AttributeError(f"module 'longway' has no attribute {name!r}")
 

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 import longway
+from longway.cli.collector import spare_imports
 from longway.errors import LongwayError
 
 __all__ = ["main"]
@@ -55,6 +56,8 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 if `audit --strict` fails, and 2 on bad input."""
+    if arguments is None:  # the process is the command's own
+        spare_imports()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -67,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     app.callback()(_root)
     asked = [name for name in arguments[:1] if name in _COMMANDS]
-    for name in asked or _COMMANDS:
+    for name in asked or ([] if arguments == ["--version"] else _COMMANDS):
         module = importlib.import_module(f"longway.cli.{_COMMANDS[name]}")
         command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
         if isinstance(command, typer.Typer):

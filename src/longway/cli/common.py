@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,6 +70,7 @@ def _imported(name: str, flag: str, form: str) -> Any:
     module, _, attribute = name.rpartition(":")
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, os.fspath(folder.resolve()))
+    atexit.register(gc.unfreeze)  # or a file that the module leaves open would never be flushed
     try:
         return getattr(
             importlib.import_module(Path(module).stem if module.endswith(".py") else module),
@@ -96,6 +100,13 @@ def import_factory(name: str | None) -> Any:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar for each stage, on stderr. Where that is no terminal, a line as each stage ends."""
+    with ExitStack() as stack:
+        bars = cache(lambda: stack.enter_context(_bars()))  # a command may have no stage to show
+        yield lambda stage, done, total: bars()(stage, done, total)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
     from rich import progress as rich
     from rich.console import Console
 

@@ -29,6 +29,7 @@ from longway.tables.table import Table, refuse
 
 Data = files.StrPath | Examples | Dataset
 """A data frame is one too."""
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 
 
 def read_examples(
@@ -65,6 +66,8 @@ def is_an_input(data: object) -> bool:
     if not isinstance(data, str | os.PathLike):
         return False
     path = Path(data)
+    if files.suffix(path) in _TABLES:  # to list the suffixes of images, Pillow imports every reader
+        return False
     is_image = path.suffix.lower() in Image.registered_extensions()
     return is_image or sounds.is_recording(path) or arrays.is_npy(path)
 

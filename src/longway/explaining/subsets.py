@@ -8,8 +8,8 @@ That suits thresholds on sums, which have too many conflicts for hitting sets.
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from longway.explaining.case import Case
 from longway.knowledge.diagram import Diagram
@@ -24,7 +24,7 @@ class _Layer(NamedTuple):
     """Each node comes twice: with the label as it was so far, and with another."""
 
     slot: int
-    moves: list[sparse.csr_array]
+    moves: list["scipy.sparse.csr_array"]
     """From nodes to nodes: with the slot left free, and if it is a concept, with it kept."""
 
 
@@ -41,7 +41,9 @@ def _layers(case: Case, diagram: Diagram) -> list[_Layer]:
         sources, targets = sources + width * before, targets + len(alive) // 2 * after
         free = alive[targets] & (same | (slot in concepts or slot in case.forms.labels))
         moves = [
-            sparse.csr_array((own[own], (targets[own], sources[own])), (len(alive), 2 * width))
+            scipy.sparse.csr_array(
+                (own[own], (targets[own], sources[own])), (len(alive), 2 * width)
+            )
             for own in ([free, free & same] if slot in concepts else [free])
         ]
         layers.append(_Layer(slot, moves))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from longway.errors import listing
 from longway.knowledge import Knowledge
@@ -137,7 +137,7 @@ def _deciding(
         for index, encoder in enumerate(knowledge.encoders):
             for item in encoder.inputs:
                 chances = posterior.chances(index, found.rows[numbers][:, item.slots]).values()
-                entropy = sum(special.entr(own).sum(axis=1) for own in chances)
+                entropy = sum(scipy.special.entr(own).sum(axis=1) for own in chances)
                 worth = entropy * unknown[:, item.slots].any(axis=1)
                 options.append((float(worth.max()), index, int(worth.argmax()), item.slots))
         most, index, place, slots = max(options, key=lambda option: option[0])

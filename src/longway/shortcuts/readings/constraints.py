@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from longway.knowledge.diagram import Rows
 from longway.knowledge.variables import Encoder
@@ -84,8 +83,10 @@ def components(
     """The groups of unknowns that share no row with another group, each with its rows."""
     first = np.concatenate([c.unknowns[:, 0].repeat(c.unknowns.shape[1]) for c in constraints])
     others = np.concatenate([c.unknowns.ravel() for c in constraints])
-    links = sparse.coo_array((np.ones(len(first)), (first, others)), shape=(unknowns, unknowns))
-    count, labels = csgraph.connected_components(links, directed=False)
+    links = scipy.sparse.coo_array(
+        (np.ones(len(first)), (first, others)), shape=(unknowns, unknowns)
+    )
+    count, labels = scipy.sparse.csgraph.connected_components(links, directed=False)
     owners = [labels[c.unknowns[:, 0]] for c in constraints]
     for label in range(count):
         own = [c[owner == label] for c, owner in zip(constraints, owners, strict=True)]

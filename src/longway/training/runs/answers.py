@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+import scipy
 import torch
 from pydantic import BaseModel
-from scipy import special
 from torch import Tensor
 
 from longway.data.examples import Examples
@@ -192,4 +192,6 @@ def count_inputs(cells: list[Answer]) -> int:
 
 
 def _lower_bound(successes: float, trials: int) -> float:
-    return float(special.betaincinv(successes, trials - successes + 1, 0.025)) if successes else 0.0
+    if not successes:
+        return 0.0
+    return float(scipy.special.betaincinv(successes, trials - successes + 1, 0.025))
