@@ -23,7 +23,7 @@ from longway.cli.common import (
 )
 from longway.cli.flags import passed, with_flags
 from longway.settings import Settings, StreamSettings
-from longway.tables.writer import write_table
+from longway.tables.writer import write_columns
 from longway.text import section, wrapped
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -168,8 +168,7 @@ def predict(
     columns = loaded.predict(
         examples, task=task and examples.knowledge, probabilities=probabilities, intervene=intervene
     )
-    rows = list(zip(*columns.values(), strict=True))
-    write_table(out, list(columns), rows)
+    write_columns(out, list(columns), columns.values())
     warnings = [*examples.warnings, *loaded.rivals.warnings]
     if approximation := loaded.approximation(task and examples.knowledge):
         warnings.append(approximation)
@@ -185,12 +184,12 @@ def predict(
             "The latest answers are kept, but not applied yet. `longway ask` does that."
         )
     lines = [
-        f"Wrote {len(rows):,} rows to {out}.",
+        f"Wrote {len(examples):,} rows to {out}.",
         *section("Readings", wrapped(loaded.rivals.sentences)),
         *section("Warnings", wrapped(warnings)),
     ]
     findings = {"rivals": loaded.rivals.to_json(), "warnings": warnings}
-    emit(as_json, {"out": str(out), "rows": len(rows), **findings}, "\n".join(lines))
+    emit(as_json, {"out": str(out), "rows": len(examples), **findings}, "\n".join(lines))
 
 
 def report(

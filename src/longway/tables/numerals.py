@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from longway.tables.decimals import decimals
+from longway.tables.spans import Spans
 from longway.tables.table import Cells, all_text, as_text, distinct, tidy
 
 BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\u2013"))
@@ -53,10 +55,14 @@ class Numerals:
         if isinstance(cells, np.ndarray):
             values = np.ma.filled(cells.astype(np.float64), np.nan)
             self._plain = None if np.isinf(values).any() else values
+        elif isinstance(cells, Spans):
+            values, converted, marks = decimals(cells)
+            others, self._mark = _plain_numbers(list(cells[~converted]), marks)
+            if others is not None:
+                values[~converted] = others
+                self._plain = values
         elif all_text(cells):
-            text = "".join(cells)
-            self._mark = next((mark for mark in ",." if mark in text), None)
-            self._plain = None if "_" in text else _plain_numbers(cells, self._mark)
+            self._plain, self._mark = _plain_numbers(cells)
 
     @cached_property
     def _distinct(self) -> tuple[list[Any], NDArray[np.intp]]:
@@ -127,16 +133,25 @@ def decimal_mark(columns: Sequence[Numerals]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _plain_numbers(cells: Sequence[str], mark: str | None) -> NDArray[np.float64] | None:
-    """The cells as numbers, if each is blank or is a finite number that `float` reads."""
+def _plain_numbers(
+    cells: Sequence[str], marks: str = ""
+) -> tuple[NDArray[np.float64] | None, str | None]:
+    """The numbers, if each cell is blank or a finite one that `float` reads, and their mark.
+
+    Args:
+        marks: those of the column's other cells.
+    """
+    joined = marks + "".join(cells)
+    mark = next((mark for mark in ",." if mark in joined), None)
+    if "_" in joined or (mark == "," and "." in joined):
+        return None, mark
     texts = map(_AS_NAN.get, cells, cells)
     pointed = (text.replace(",", ".") for text in texts) if mark == "," else texts
     try:
         values = np.fromiter(map(float, pointed), np.float64, len(cells))
     except ValueError:
-        return None
-    mixed = mark == "," and any("." in cell for cell in cells)
-    return None if mixed or np.isinf(values).any() else values
+        return None, mark
+    return None if np.isinf(values).any() else values, mark
 
 
 def _options(cell: Any) -> dict[str, float] | None:

@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from longway.errors import DataError, suggest
 from longway.knowledge.variables import show
+from longway.tables.spans import Spans
 
 Cells = Sequence[Any] | np.ma.MaskedArray[Any, Any]
-"""A column. Typed numbers or booleans may be one array, in which the empty cells are masked."""
+"""A column. Typed numbers or booleans may be one array, in which the empty cells are masked. The
+text of a long file may be `Spans`."""
 
 _MOST_PROBLEMS = 10
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -48,7 +50,9 @@ def as_text(cell: object) -> str:
 
 
 def all_text(cells: Cells) -> bool:
-    return not isinstance(cells, np.ndarray) and set(map(type, cells)) <= {str}
+    if isinstance(cells, np.ndarray | Spans):
+        return isinstance(cells, Spans)
+    return set(map(type, cells)) <= {str}
 
 
 def distinct(cells: Cells) -> tuple[list[Any], NDArray[np.intp]]:
@@ -57,6 +61,8 @@ def distinct(cells: Cells) -> tuple[list[Any], NDArray[np.intp]]:
         found, which = np.unique(cells.data, return_inverse=True)
         empty = np.ma.getmaskarray(cells)
         return [*found.tolist(), None], np.where(empty, len(found), which)
+    if isinstance(cells, Spans):
+        cells = list(cells)
     keys = cells if all_text(cells) else list(map(_key, cells))
     by_key = dict(zip(keys, cells, strict=True))
     index = dict(zip(by_key, range(len(by_key)), strict=True))
@@ -123,6 +129,8 @@ class Table:
     def values(self, name: str) -> Sequence[Any]:
         """A column's cells as they arrived, with None for a typed source's empty ones."""
         cells = self.stored(name)
+        if isinstance(cells, Spans):
+            return cells.strings
         return list(cells.tolist()) if isinstance(cells, np.ndarray) else cells
 
     def cell(self, row: int, name: str) -> Any:
@@ -140,7 +148,7 @@ class Table:
     def rows(self, indices: Sequence[int]) -> Table:
         chosen = np.asarray(indices, np.intp)
         columns: list[Cells] = [
-            cells[chosen] if isinstance(cells, np.ndarray) else [cells[i] for i in indices]
+            cells[chosen] if isinstance(cells, np.ndarray | Spans) else [cells[i] for i in indices]
             for cells in self.columns
         ]
         return replace(self, columns=columns, lines=[self.lines[i] for i in indices])

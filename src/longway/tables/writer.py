@@ -8,11 +8,13 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from types import NoneType
 from typing import Any
 
 from longway import files
 from longway.errors import DataError, LimitError
 from longway.knowledge.variables import show
+from longway.tables.figures import all_six_figures, six_figures
 from longway.tables.formats.frames import plain
 from longway.tables.formats.parquet import require_pyarrow
 from longway.tables.formats.workbook import MOST_ROWS
@@ -29,7 +31,7 @@ _SHEET_COLUMNS = 2**14
 _SHEET_CHARACTERS = 2**15 - 1
 _SHEET_INTEGERS = 10**15
 
-Rows = list[list[Any]]
+Column = Sequence[Any]
 
 
 def check_name(path: files.StrPath) -> None:
@@ -48,30 +50,50 @@ def write_table(
     path: files.StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> None:
     """Write CSV, or TSV, a workbook, Parquet or JSON Lines, and gzip, if the name says so."""
+    write_columns(path, header, list(zip(*rows, strict=True)) or [()] * len(header))
+
+
+def write_columns(path: files.StrPath, header: Sequence[str], columns: Iterable[Column]) -> None:
+    """As `write_table`, from the cells of each column."""
     check_name(path)
-    suffix, cells = files.suffix(path), [list(map(plain, row)) for row in rows]
-    if suffix in (".xlsx", *_PARQUET, *JSON_LINES):  # as a number, a fraction reads back the same
-        cells = [[float(c) if isinstance(c, Fraction) else c for c in row] for row in cells]
+    suffix = files.suffix(path)
     if suffix == ".xlsx":
-        content = _workbook(header, cells, os.fspath(path))
+        content = _workbook(header, list(map(_typed, columns)), os.fspath(path))
     elif suffix in _PARQUET:
-        content = _parquet(header, cells)
+        content = _parquet(header, map(_typed, columns))
     elif suffix in JSON_LINES:
-        content = _json_lines(header, cells)
+        content = _json_lines(header, map(_typed, columns))
     else:
-        content = _delimited(header, cells, "\t" if suffix == ".tsv" else ",")
+        content = _delimited(header, columns, "\t" if suffix == ".tsv" else ",")
     if os.fspath(path).lower().endswith(".gz"):
         content = gzip.compress(content, mtime=0)
     with files.replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def _delimited(header: Sequence[str], rows: Rows, delimiter: str) -> bytes:
-    stream = io.StringIO()
-    writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
-    writer.writerows(map(_delimited_cell, row) for row in (header, *rows))
-    text = stream.getvalue()
+def _delimited(header: Sequence[str], columns: Iterable[Column], delimiter: str) -> bytes:
+    texts = [
+        [_delimited_cell(title), *_delimited_cells(cells)]
+        for title, cells in zip(header, columns, strict=True)
+    ]
+    text = "\n".join(map(delimiter.join, zip(*texts, strict=True))) + "\n"
+    separators = text.count(delimiter) + text.count("\n")
+    if len(header) == 1 or '"' in text or separators != sum(map(len, texts)):  # some need quotes
+        stream = io.StringIO()
+        writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
+        writer.writerows(zip(*texts, strict=True))
+        text = stream.getvalue()
     return text.encode("ascii" if text.isascii() else "utf-8-sig", "replace")  # Excel needs a mark
+
+
+def _delimited_cells(cells: Column) -> Iterable[str]:
+    """`_delimited_cell` of each. Floats are formatted together, and other values once each."""
+    kinds = set(map(type, cells))
+    if kinds == {float} and not math.isnan(sum(cells)):
+        return all_six_figures(cells)
+    if len(kinds := kinds - {NoneType}) == 1 and kinds <= {str, int, bool, Fraction}:
+        return map({value: _delimited_cell(value) for value in set(cells)}.__getitem__, cells)
+    return map(_delimited_cell, map(plain, cells))
 
 
 def _delimited_cell(value: object) -> str:
@@ -80,37 +102,45 @@ def _delimited_cell(value: object) -> str:
         text = f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
         return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return six_figures(value)
     return "" if value is None else show(value)
 
 
-def _json_lines(header: Sequence[str], rows: Rows) -> bytes:
-    records = (dict(zip(header, row, strict=True)) for row in rows)
-    lines = (json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
-    return "".join(lines).encode("utf-8", "replace")
+def _typed(cells: Column) -> Column:
+    """For a format that has types. As a number, a fraction reads back the same."""
+    kinds = set(map(type, cells))
+    if kinds <= {str, int, bool, NoneType} or (kinds == {float} and not math.isnan(sum(cells))):
+        return cells
+    return [float(cell) if isinstance(cell, Fraction) else plain(cell) for cell in cells]
 
 
-def _parquet(header: Sequence[str], rows: Rows) -> bytes:
+def _json_lines(header: Sequence[str], columns: Iterable[Column]) -> bytes:
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    records = (dict(zip(header, row, strict=True)) for row in zip(*columns, strict=True))
+    return "".join(encode(record) + "\n" for record in records).encode("utf-8", "replace")
+
+
+def _parquet(header: Sequence[str], columns: Iterable[Column]) -> bytes:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    columns = [_of_one_type([row[index] for row in rows]) for index in range(len(header))]
     stream = io.BytesIO()
-    pq.write_table(pa.table(columns, names=list(header)), stream)
+    pq.write_table(pa.table(list(map(_of_one_type, columns)), names=list(header)), stream)
     return stream.getvalue()
 
 
-def _of_one_type(cells: list[Any]) -> list[Any]:
+def _of_one_type(cells: Column) -> list[Any]:
     """A Parquet column has one type, so that one which mixes them is written as text."""
-    kinds = set(map(type, cells)) - {type(None)}
+    kinds = set(map(type, cells)) - {NoneType}
     if kinds <= {int, float} or kinds == {bool}:
-        return cells
+        return list(cells)
     return [None if cell is None else show(cell) for cell in cells]
 
 
-def _workbook(header: Sequence[str], rows: Rows, name: str) -> bytes:
+def _workbook(header: Sequence[str], columns: Sequence[Column], name: str) -> bytes:
     from openpyxl import Workbook
 
+    rows = list(zip(*columns, strict=True))
     longest = max((len(cell) for row in rows for cell in row if isinstance(cell, str)), default=0)
     if len(rows) >= MOST_ROWS or len(header) > _SHEET_COLUMNS or longest > _SHEET_CHARACTERS:
         raise LimitError(

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from longway.errors import DataError
 from longway.tables.formats.grid import Record, from_records
 from longway.tables.formats.header import SEARCHED_ROWS, Wanted, find_header
+from longway.tables.formats.regular import read_regular
 from longway.tables.table import Table, tidy
 
 _DELIMITERS = ",;\t|"
@@ -18,9 +19,8 @@ _QUOTED = r' *+"(?:[^"]++|"")*+"[ \xa0]*+'
 
 def read_delimited(text: str, name: str, wanted: Wanted) -> Table:
     """The delimiter and the header are those that reveal the most of what is `wanted`."""
-    lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
     with _cells_up_to(len(text) + 1):
-        heads = {delimiter: _head(lines, delimiter) for delimiter in _DELIMITERS}
+        heads = {delimiter: _head(text, delimiter) for delimiter in _DELIMITERS}
         found = find_header({d: [cells for _, cells in head] for d, head in heads.items()}, wanted)
         if found is None:
             return Table(name, [], [], [])
@@ -28,8 +28,12 @@ def read_delimited(text: str, name: str, wanted: Wanted) -> Table:
         number, titles = heads[delimiter][found.row]
         if len(titles) == 1 and wanted.is_text(titles[0]):
             delimiter = _NO_DELIMITER
-        padded = re.search(f'(?m)(^|{re.escape(delimiter)}) +"(?!")', text) if '"' in text else None
-        records = _records(lines, number, delimiter, name, padded=bool(padded))
+        padded = _is_padded(text, delimiter)
+        if len(titles) > 1 and not padded:
+            regular = read_regular(text, name, number, delimiter)
+            if regular is not None:
+                return regular
+        records = _records(list(_lines(text)), number, delimiter, name, padded=padded)
     return from_records(name, records, wanted, delimiter)
 
 
@@ -43,8 +47,25 @@ def _cells_up_to(length: int) -> Iterator[None]:
         csv.field_size_limit(before)
 
 
-def _head(lines: list[str], delimiter: str) -> list[Record]:
-    rows = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+def _is_padded(text: str, delimiter: str) -> bool:
+    """Whether spaces stand before a quoted cell. A search for one character is much the fastest."""
+    if '"' not in text or ' "' not in text:
+        return False
+    return re.search(f'(?m)(^|{re.escape(delimiter)}) +"(?!")', text) is not None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Each with a line end, the last one too."""
+    start = 0
+    while end := text.find("\n", start) + 1:
+        yield text[start:end]
+        start = end
+    if start < len(text):
+        yield text[start:] + "\n"
+
+
+def _head(text: str, delimiter: str) -> list[Record]:
+    rows = enumerate(csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True), 1)
     return list(itertools.islice((row for row in rows if any(map(tidy, row[1]))), SEARCHED_ROWS))
 
 

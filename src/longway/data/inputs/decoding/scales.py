@@ -11,7 +11,7 @@ Matrix = NDArray[np.float64]
 _CORE = 0.1, 0.9
 _FENCE = 10
 """A value is an outlier if it lies so many times the core's width outside the core."""
-_KNEE = 0.05
+KNEE = 0.05
 _LARGE_OFFSET, _LARGE_CONSTANT = 1e4, 1e6
 
 
@@ -32,22 +32,29 @@ class Scales(BaseModel, frozen=True):
         offsets, lows, highs = fits.T.tolist()
         return cls(offsets=offsets, lows=lows, highs=highs)
 
-    def _excess(self, matrix: Matrix) -> tuple[Matrix, Matrix]:
-        """How far each value lies past its bounds, and the width of those."""
+    def _outside(self, matrix: Matrix) -> tuple[tuple[NDArray[np.intp], ...], Matrix, Matrix]:
+        """Where values lie past their bounds, the nearer bound of each, and the bounds' width."""
         lows, highs = np.array(self.lows), np.array(self.highs)
-        bounded = lows < highs
-        return (matrix - matrix.clip(lows, highs)) * bounded, np.where(bounded, highs - lows, 1)
+        outside = ((matrix < lows) | (matrix > highs)) & (lows < highs)
+        where = np.unravel_index(np.flatnonzero(outside), matrix.shape)
+        lows, highs = lows[where[-1]], highs[where[-1]]
+        return where, matrix[where].clip(lows, highs), highs - lows
 
     def far(self, matrix: Matrix) -> NDArray[np.bool_]:
         """Which values are outliers."""
-        excess, widths = self._excess(matrix)
-        return np.abs(excess) > widths
+        where, bounds, widths = self._outside(matrix)
+        found = np.zeros(matrix.shape, bool)
+        found[where] = np.abs(matrix[where] - bounds) > widths
+        return found
 
     def apply(self, matrix: Matrix) -> Matrix:
-        excess, widths = self._excess(matrix)
-        squashed = np.sign(excess) * _KNEE * widths * np.log1p(np.abs(excess) / (_KNEE * widths))
-        inside = np.where(excess == 0, matrix, matrix.clip(self.lows, self.highs))
-        return np.asarray(inside - np.array(self.offsets) + squashed)
+        where, bounds, widths = self._outside(matrix)
+        excess, offsets = matrix[where] - bounds, np.array(self.offsets)
+        squashed = np.sign(excess) * KNEE * widths * np.log1p(np.abs(excess) / (KNEE * widths))
+        scaled: Matrix = matrix - offsets
+        scaled += 0.0  # makes -0 into 0, since a run knows its rows by a digest of their bytes
+        scaled[where] = bounds - offsets[where[-1]] + squashed
+        return scaled
 
 
 def _fit(column: Matrix) -> tuple[float, float, float]:

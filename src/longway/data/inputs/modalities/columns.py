@@ -17,7 +17,7 @@ from longway.data.inputs.sources import FeatureColumns, Row
 from longway.errors import DataError, LimitError, listing
 from longway.nn.encoders.modality import Modality
 from longway.nn.encoders.networks import MLP, Shape
-from longway.tables.table import Table, refuse, tidy
+from longway.tables.table import Table, as_text, refuse, tidy
 
 MOST_CATEGORIES = 1000
 _LEAST_ROOM = 8
@@ -216,7 +216,7 @@ def _warnings(table: Table, names: Sequence[str], cells: NDArray[np.bool_], text
     columns = np.flatnonzero(cells.any(axis=0)).tolist()
     for column in columns[:_NAMED_COLUMNS]:
         first, *others = np.flatnonzero(cells[:, column]).tolist()
-        cell = tidy(table.column(names[column])[first])[:80]
+        cell = tidy(as_text(table.cell(first, names[column])))[:80]
         more = f" So too in {len(others):,} more row(s)." if others else ""
         warnings.append(f"{table.place(first, names[column])}: {cell!r} {text}.{more}")
     if rest := [names[column] for column in columns[_NAMED_COLUMNS:]]:
