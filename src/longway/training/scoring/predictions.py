@@ -20,6 +20,7 @@ from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.training.scoring.interventions import Intervention, filled_cells, require_kept
 from longway.training.scoring.rivals import Doubt
+from longway.training.scoring.spreading import Spread
 from longway.training.scoring.surveys import batch_rows
 
 _VALUES_PER_BATCH = 2**22
@@ -66,10 +67,13 @@ def predict(
         size = min(size, 1 + _VALUES_PER_BATCH // sum(len(s.domain) for s in knowledge.slots))
     cells = filled_cells(examples) if intervene else np.full_like(examples.values, UNKNOWN)
     filled = (cells[:, knowledge.concept_slots] != UNKNOWN).any(axis=1)
-    for rows, kind in _batches(filled, size):
+    spread = Spread(model, doubt) if doubt is not None and doubt.mean else None
+    for rows, intervened in _batches(filled, size):
         batch = codec.on_device(examples.batch(rows), model.perception.order.device)
         with evaluating(model), torch.no_grad():
-            outcome = kind(model, batch, doubt)
+            outcome = (
+                Intervention(model, batch, doubt) if intervened else _Plain(model, batch, spread)
+            )
             _require_numbers(ConceptDistribution.of(knowledge, outcome.logits), examples, rows)
             result = outcome.predict()
             marginals = outcome.log_marginals(None if every_value else result)
@@ -96,26 +100,25 @@ def predict(
 class _Plain:
     """What a model makes of a batch, as `Intervention` has it."""
 
-    def __init__(self, model: Model, batch: Batch, doubt: Doubt | None) -> None:
+    def __init__(self, model: Model, batch: Batch, spread: Spread | None) -> None:
         self._model, self._batch = model, batch
-        if doubt is None or not doubt.mean:
+        if spread is None:
             self.logits: Batch = model(batch)
             self.log_marginals = partial(model.log_marginals, self.logits, batch)
         else:
             perception = model.perception
             outputs = [perception.tell_apart(i, x) for i, x in enumerate(perception.gather(batch))]
             self.logits = perception.named(outputs)
-            self.log_marginals = partial(doubt.log_marginals, model, outputs, batch)
+            self.log_marginals = partial(spread.log_marginals, outputs, batch)
 
     def predict(self) -> Batch:
         return self._model.predictor.predict(self._model.with_given(self.logits, self._batch))
 
 
-def _batches(
-    filled: NDArray[np.bool_], size: int
-) -> Iterator[tuple[NDArray[np.int64], type[_Plain] | type[Intervention]]]:
-    """The rows of each batch, and how it is predicted. A row with no filled cell stays plain."""
-    for rows, kind in ((np.flatnonzero(~filled), _Plain), (np.flatnonzero(filled), Intervention)):
+def _batches(filled: NDArray[np.bool_], size: int) -> Iterator[tuple[NDArray[np.int64], bool]]:
+    """The rows of each batch, and whether they have filled cells."""
+    for kind in (False, True):
+        rows = np.flatnonzero(filled == kind)
         for start in range(0, len(rows), size):
             yield rows[start : start + size], kind
 

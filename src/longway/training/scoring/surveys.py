@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from longway.data.examples import Examples
+from longway.data.inputs.modalities.columns import Features
 from longway.knowledge.diagram import Rows
 from longway.nn import Perception
 from longway.nn.encoders.perception import per_input
@@ -15,14 +16,20 @@ from longway.nn.model import evaluating
 from longway.nn.reasoning.codec import on_device
 
 _INPUTS_PER_BATCH, _CELLS_PER_BATCH, _ENOUGH_ROWS = 512, 2**21, 64
+_FEATURES_PER_BATCH, _FEATURE_CELLS = 4096, 2**19
+"""Rows of a table cost so little that a batch of 512 is mostly overhead."""
 
 
 def batch_rows(rows: Examples) -> int:
     """For a pass with no gradient. Small inputs may be more, as each batch has a cost per input."""
     cells = sum(math.prod(shape) for shape in rows.shapes.values())
-    return max(
+    size = max(
         1 + _INPUTS_PER_BATCH // len(rows.inputs), min(_ENOUGH_ROWS, _CELLS_PER_BATCH // cells)
     )
+    if not all(isinstance(own, Features) for own in rows.modalities.values()):
+        return size
+    cells += sum(len(rows.knowledge.slots[slot].domain) for slot in rows.knowledge.concept_slots)
+    return max(size, min(_FEATURES_PER_BATCH // len(rows.inputs), _FEATURE_CELLS // cells))
 
 
 @dataclass(frozen=True)
