@@ -13,7 +13,7 @@ import pytest
 
 from longway import files
 from longway.errors import DataError
-from longway.tables import cells, decimals, figures, writer
+from longway.tables import cells, decimals, figures, spans, writer
 from longway.tables.formats import regular
 from longway.tables.formats.delimited import read_delimited
 from longway.tables.formats.frames import plain
@@ -69,10 +69,14 @@ def outcome(read, *arguments):
         return str(error)
 
 
+def problems(table, names, words):
+    return [cells.problems_in(table, names[c], own.which, own.causes) for c, own in words.items()]
+
+
 def everything(table):
     def numbers(names):
-        matrix, causes = cells.numbers(table, names)
-        return matrix.tobytes(), causes
+        matrix, words = cells.numbers(table, names)
+        return matrix.tobytes(), problems(table, names, words)
 
     if isinstance(table, str):
         return table
@@ -87,17 +91,17 @@ def everything(table):
     ]
 
 
-def test_a_regular_file_gives_the_same_cells_numbers_and_errors(monkeypatch):
+def test_a_long_file_gives_the_same_cells_numbers_and_errors(monkeypatch):
     chance, wanted, fast = random.Random(0), Wanted(["a", "b"]), 0
     for _ in range(600):
         text = random_file(chance)
-        monkeypatch.setattr(regular, "LEAST_ROWS", math.inf)
+        monkeypatch.setattr(spans, "LEAST_ROWS", math.inf)
         expected = outcome(read_delimited, text, "t", wanted)
-        monkeypatch.setattr(regular, "LEAST_ROWS", 1)
+        monkeypatch.setattr(spans, "LEAST_ROWS", 1)
         monkeypatch.setattr(regular, "_BLOCK", chance.choice([1, 30, 1000]))
         found = outcome(read_delimited, text, "t", wanted)
         assert everything(found) == everything(expected), text
-        fast += not isinstance(found, str) and isinstance(found.columns[0], Spans)
+        fast += not isinstance(found, str) and isinstance(found.lines, range)
     assert 200 < fast < 500
 
 
@@ -105,12 +109,12 @@ def test_a_long_file_is_regular_and_names_the_row_of_a_bad_cell():
     rows = "".join(f'"r, {row}",{"x" if row == 1500 else row / 8}\n' for row in range(2000))
     table = read_delimited(f'A title\n\n"a","b"\n{rows}', "t", Wanted(["a", "b"]))
     table = pickle.loads(pickle.dumps(table))
-    assert isinstance(table.stored("b"), Spans)
+    assert isinstance(table.stored("b"), Spans) and table.lines == range(4, 2004)
     assert table.cell(1999, "a") == "r, 1999"
-    matrix, causes = cells.numbers(table, ["b"])
+    matrix, words = cells.numbers(table, ["b"])
     assert matrix[1999, 0] == 1999 / 8
-    assert causes == {(1500, 0): "'x' is not a finite number."}
-    assert table.place(1500, "b") == "t, row 1504, column 'b'"
+    message = "t, row 1504, column 'b': 'x' is not a finite number."
+    assert problems(table, ["b"], words) == [[message]]
 
 
 @pytest.mark.parametrize("wide", [False, decimals._HAS_WIDE_FLOATS])

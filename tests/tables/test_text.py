@@ -120,7 +120,13 @@ def test_features_may_be_named_by_number(write, text):
 
 def numbers(*columns):
     header = [str(index) for index in range(len(columns))]
-    return cells.numbers(Table("t", header, list(columns), range(len(columns[0]))), header)
+    matrix, words = cells.numbers(Table("t", header, list(columns), range(len(columns[0]))), header)
+    return matrix, {
+        (row, column): own.causes[index]
+        for column, own in words.items()
+        for row, index in enumerate(own.which.tolist())
+        if index in own.causes
+    }
 
 
 def test_cells_that_are_no_numbers_are_told_from_blanks():

@@ -1,11 +1,10 @@
 """What a cell means: a value of a domain, a number, or nothing."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,14 +125,22 @@ def positions(table: Table, name: str, domain: Domain, problems: list[str]) -> N
             known[index] = position(cell, domain)
         except DataError as error:
             causes[index] = str(error)
-    problems += [f"{table.place(r, name)}: {c}" for r, c in zip(*_rows(which, causes), strict=True)]
+    problems += problems_in(table, name, which, causes)
     return known[which]
 
 
-def numbers(
-    table: Table, names: Sequence[str]
-) -> tuple[NDArray[np.float64], dict[tuple[int, int], str]]:
-    """Columns as a matrix, and by (row, column) why a cell is no finite number.
+class Words(NamedTuple):
+    """The cells of one column that are no finite numbers."""
+
+    cells: list[Any]
+    which: NDArray[np.intp]
+    """As `distinct` gives them, for the whole column."""
+    causes: dict[int, str]
+    """By index among `cells`, for those that are words: why."""
+
+
+def numbers(table: Table, names: Sequence[str]) -> tuple[NDArray[np.float64], dict[int, Words]]:
+    """Columns as a matrix, and by column the cells that are no finite numbers.
 
     Such cells are NaN, and so are blank ones. Cells with a clear decimal mark settle it for the
     rest, and a cell that could still be two numbers is refused.
@@ -141,21 +148,20 @@ def numbers(
     columns = [Numerals(table.stored(name)) for name in names]
     mark = decimal_mark(columns)
     matrix = np.empty((len(table), len(names)), np.float64, order="F")
-    causes: dict[tuple[int, int], str] = {}
+    words: dict[int, Words] = {}
     problems: list[str] = []
     for index, (name, column) in enumerate(zip(names, columns, strict=True)):
         matrix[:, index], failed, ambiguous = column.read(mark)
         if failed:
-            rows, why = _rows(column.which, failed)
-            causes.update(zip(zip(rows, itertools.repeat(index)), why, strict=True))
+            words[index] = Words(column.cells, column.which, failed)
         if ambiguous:
-            pairs = zip(*_rows(column.which, ambiguous), strict=True)
-            problems += [f"{table.place(row, name)}: {cause}" for row, cause in pairs]
+            problems += problems_in(table, name, column.which, ambiguous)
     refuse(problems)
-    return np.ascontiguousarray(matrix), causes
+    return np.ascontiguousarray(matrix), words
 
 
-def _rows(which: NDArray[Any], causes: dict[int, str]) -> tuple[list[int], list[str]]:
-    """The rows whose distinct cell has one of `causes`, and the cause of each."""
+def problems_in(table: Table, name: str, which: NDArray[Any], causes: dict[int, str]) -> list[str]:
+    """A message for each row whose distinct cell has one of `causes`."""
     rows = np.flatnonzero(np.isin(which, list(causes)))
-    return rows.tolist(), list(map(causes.__getitem__, which[rows].tolist()))
+    pairs = zip(rows.tolist(), which[rows].tolist(), strict=True)
+    return [f"{table.place(row, name)}: {causes[index]}" for row, index in pairs]

@@ -15,6 +15,7 @@ _LONGEST = 24
 """In bytes. With a sign and a mark, that leaves the 22 places whose powers a float64 holds."""
 _POWERS = np.array([float(10**places) for places in range(_LONGEST - 1)])
 _MOST_DIGITS = 19
+"""So many always fit in 64 bits."""
 _EXACT_FLOATS = 2**53
 # A long double may also be a plain double, or a pair of them, whose quotients are not exact.
 _HAS_WIDE_FLOATS = np.finfo(np.longdouble).nmant in (63, 112) and np.longdouble(2**63) + 1 > 2**63
@@ -42,9 +43,7 @@ def decimals(cells: Spans) -> Decimals:
     converted &= places < len(_POWERS)
 
     digits *= is_digit
-    if len(text) > _MOST_DIGITS:
-        started = np.logical_or.accumulate(digits > 0)
-        converted &= _count(started & is_digit) <= _MOST_DIGITS
+    converted &= ~digits[:-_MOST_DIGITS].any(axis=0)
     whole = _whole(digits, np.uint8(10) - np.uint8(9) * is_mark)
     powers = _POWERS.take(places, mode="clip")
     values = whole / powers

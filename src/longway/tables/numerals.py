@@ -57,9 +57,11 @@ class Numerals:
             self._plain = None if np.isinf(values).any() else values
         elif isinstance(cells, Spans):
             values, converted, marks = decimals(cells)
-            others, self._mark = _plain_numbers(list(cells[~converted]), marks)
+            rest = cells[~converted]  # these may be a few words, such as NA, many times over
+            texts, which = rest.distinct() or (list(rest), slice(None))
+            others, self._mark = _plain_numbers(texts, marks)
             if others is not None:
-                values[~converted] = others
+                values[~converted] = others[which]
                 self._plain = values
         elif all_text(cells):
             self._plain, self._mark = _plain_numbers(cells)
@@ -69,13 +71,18 @@ class Numerals:
         return distinct(self._cells)
 
     @property
+    def cells(self) -> list[Any]:
+        """The distinct ones."""
+        return self._distinct[0]
+
+    @property
     def which(self) -> NDArray[np.intp]:
         """For each row, the index of its cell among the distinct ones."""
         return self._distinct[1]
 
     @cached_property
     def _options(self) -> list[dict[str, float] | None]:
-        return list(map(_options, self._distinct[0]))
+        return list(map(_options, self.cells))
 
     @cached_property
     def _is_words(self) -> bool:
@@ -87,7 +94,7 @@ class Numerals:
         """Whether it is a column of numbers, and one of them is written with a comma."""
         if self._plain is not None:
             return self._mark == ","
-        pairs = zip(self._distinct[0], self._options, strict=True)
+        pairs = zip(self.cells, self._options, strict=True)
         found = any(options and isinstance(cell, str) and "," in cell for cell, options in pairs)
         return found and not self._is_words
 
@@ -109,7 +116,7 @@ class Numerals:
         values = np.full(len(self._options), np.nan)
         failed: dict[int, str] = {}
         ambiguous: dict[int, str] = {}
-        for index, (cell, options) in enumerate(zip(self._distinct[0], self._options, strict=True)):
+        for index, (cell, options) in enumerate(zip(self.cells, self._options, strict=True)):
             if options is None:
                 continue
             found = {options[mark]} if mark in options else set(options.values())

@@ -62,7 +62,7 @@ def distinct(cells: Cells) -> tuple[list[Any], NDArray[np.intp]]:
         empty = np.ma.getmaskarray(cells)
         return [*found.tolist(), None], np.where(empty, len(found), which)
     if isinstance(cells, Spans):
-        cells = list(cells)
+        return cells.distinct() or distinct(list(cells))
     keys = cells if all_text(cells) else list(map(_key, cells))
     by_key = dict(zip(keys, cells, strict=True))
     index = dict(zip(by_key, range(len(by_key)), strict=True))

@@ -6,6 +6,7 @@ from typing import Any
 from longway.errors import DataError
 from longway.tables.formats.header import Wanted
 from longway.tables.formats.limits import check_size
+from longway.tables.spans import packed
 from longway.tables.table import Cells, Table, as_text, tidy
 
 Record = tuple[int, list[Any]]
@@ -50,7 +51,8 @@ def from_records(
                 continue
         rows.append(cells)
         lines.append(line)
-    columns: list[Cells] = list(zip(*rows, strict=True)) or [()] * width
+    spans = packed(rows) if delimiter else None
+    columns: list[Cells] = list(spans or zip(*rows, strict=True)) or [()] * width
     return Table(name, header, columns, lines)
 
 

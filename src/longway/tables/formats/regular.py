@@ -7,14 +7,13 @@ as the header, quotes stand only round whole cells, and no row is empty or repea
 import numpy as np
 from numpy.typing import NDArray
 
+from longway.tables import spans
 from longway.tables.formats.limits import check_size
 from longway.tables.spans import Spans
 from longway.tables.table import Table, tidy
 
 Offsets = NDArray[np.int32]
 
-LEAST_ROWS = 1000
-"""With fewer, NumPy's cost for each column is more than it saves."""
 _QUOTE, _LINE_END = b'"\n'
 _BLOCK = 2**18
 """In bytes. So many are searched at a time, which keeps the work in the processor's cache."""
@@ -30,7 +29,7 @@ def read_regular(text: str, name: str, first: int, delimiter: str) -> Table | No
         start = content.index(b"\n", start) + 1
     while content.endswith(b"\n\n", start, end):
         end -= 1
-    if b'"' in content[:start] or end >= 2**31:
+    if b'"' in content[:start] or end > spans.MOST_BYTES:
         return None
     if (bounds := _bounds(content, start, end, ord(delimiter))) is None:
         return None
@@ -54,7 +53,7 @@ def _bounds(content: bytes, start: int, end: int, delimiter: int) -> tuple[Offse
             return None
         blocks.append((np.add(found[0], start, order="C"), np.add(found[1], start, order="C")))
         start = stop
-    if sum(starts.shape[1] for starts, _ in blocks) <= LEAST_ROWS:
+    if sum(starts.shape[1] for starts, _ in blocks) <= spans.LEAST_ROWS:
         return None
     starts, ends = (np.concatenate(own, axis=1) for own in zip(*blocks, strict=True))
     return starts, ends

@@ -34,10 +34,12 @@ def kinds_of(
     words = {index: Counter[str]() for index in undeclared}
     matrices = []
     for table, own in tables:
-        matrix, causes = cells.numbers(table, [own[index] for index in undeclared])
+        matrix, found = cells.numbers(table, [own[index] for index in undeclared])
         matrices.append(matrix)
-        for row, column in causes:
-            words[undeclared[column]][table.column(own[undeclared[column]])[row]] += 1
+        for column, (different, which, causes) in found.items():
+            counts = np.bincount(which).tolist()
+            for index in causes:
+                words[undeclared[column]][as_text(different[index])] += counts[index]
     kinds: list[Kind] = ["categories"] * len(names)
     for index, numbers in zip(undeclared, np.concatenate(matrices).T, strict=True):
         try:
@@ -74,17 +76,20 @@ def numbers(table: Table, names: Sequence[str], flags: Sequence[str | None]) -> 
     Args:
         flags: for each column of true and false, its `Flag.letters`.
     """
-    matrix, causes = cells.numbers(table, names)
+    matrix, words = cells.numbers(table, names)
     problems = []
-    for (row, column), cause in causes.items():
-        cell, letters = tidy(table.column(names[column])[row]), flags[column]
-        truth = cells.truth(cell)
-        if letters and len(cell) == 1 and cell.lower() not in letters:
-            continue
-        if truth is not None:
-            matrix[row, column] = truth
-        elif letters is None:
-            problems.append(f"{table.place(row, names[column])}: {cause}")
+    for column, (different, which, causes) in words.items():
+        letters, truths, refused = flags[column], np.full(len(different), np.nan), {}
+        for index, cause in causes.items():
+            cell = tidy(as_text(different[index]))
+            if letters and len(cell) == 1 and cell.lower() not in letters:
+                continue
+            if (truth := cells.truth(cell)) is not None:
+                truths[index] = truth
+            elif letters is None:
+                refused[index] = cause
+        np.copyto(matrix[:, column], truths[which], where=~np.isnan(truths)[which])
+        problems += cells.problems_in(table, names[column], which, refused)
     refuse(problems, advice=f"Leave a cell empty where it has no number. {_DECLARE}")
     return matrix
 

@@ -203,7 +203,8 @@ class Features(InputFormat, frozen=True):
     def show(self, value: Any, tensor: Tensor, *, whole: bool) -> Shown:
         names = self.columns[:_SHOWN_COLUMNS]
         if isinstance(value, Row):
-            return Shown(features=[(n, tidy(value.table.column(n)[value.index])) for n in names])
+            cells = [tidy(as_text(value.table.cell(value.index, name))) for name in names]
+            return Shown(features=list(zip(names, cells, strict=True)))
         if not self._plain:
             return Shown()
         numbers = tensor.double().numpy() + (self.scales.offsets if self.scales else 0)
