@@ -28,6 +28,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_USUAL = ("PNG", "JPEG")
+"""Pillow tries formats in turn, and several that have no signature would read the file first."""
 _PNG_DEPTH = 24
 """The place of the byte that has a PNG's bits per sample."""
 
@@ -81,7 +83,7 @@ def _upright(value: Any) -> Image.Image:
     image = value
     if not isinstance(value, Image.Image):
         Image.init()
-        formats = [name for name in Image.ID if name != "EPS"]  # a program, run by Ghostscript
+        formats = [*_USUAL, *(name for name in Image.ID if name != "EPS")]  # that runs Ghostscript
         with Image.open(value, formats=formats) as image:
             image.load()
             image.getexif()
@@ -93,7 +95,7 @@ def _upright(value: Any) -> Image.Image:
 
 def _past_pillow(path: os.PathLike[str]) -> NDArray[Any] | None:
     """The samples of a PNG or TIFF that Pillow would cut to 8 bits, or cannot open."""
-    with open(path, "rb") as stream:
+    with open(path, "rb", buffering=0) as stream:
         head = stream.read(_PNG_DEPTH + 2)
     if head.startswith(b"\x89PNG") and head[_PNG_DEPTH:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
         import imagecodecs
@@ -141,8 +143,10 @@ def _opaque(image: Image.Image) -> Image.Image:
 def pixels(image: Image.Image, shape: Sequence[int]) -> NDArray[np.uint8]:
     """`image` as bytes of shape `(channels, height, width)`, with 1 or 3 channels."""
     channels, height, width = shape
-    image = image.convert("L" if channels == 1 else "RGB")
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
     return np.array(image).reshape(height, width, -1).transpose(2, 0, 1)
 
 
