@@ -99,6 +99,7 @@ def test_a_long_file_gives_the_same_cells_numbers_and_errors(monkeypatch):
         expected = outcome(read_delimited, text, "t", wanted)
         monkeypatch.setattr(spans, "LEAST_ROWS", 1)
         monkeypatch.setattr(regular, "_BLOCK", chance.choice([1, 30, 1000]))
+        monkeypatch.setattr(decimals, "_BLOCK", chance.choice([8, 1000]))
         found = outcome(read_delimited, text, "t", wanted)
         assert everything(found) == everything(expected), text
         fast += not isinstance(found, str) and isinstance(found.lines, range)
@@ -128,7 +129,7 @@ def test_decimals_are_exactly_what_float_gives(monkeypatch, wide):
         texts.append("".join(chance.choices("0019.-", k=chance.randint(0, 7))))
     for longest in (1, 2, 7, 16, 20, 99):
         some = [text for text in texts if len(text) <= longest]
-        values, converted, _ = decimals.decimals(spans_of(some))
+        values, converted, _ = decimals.decimals([spans_of(some)])[0]
         expected = [float(text) for text, done in zip(some, converted, strict=True) if done]
         assert values[converted].tobytes() == np.array(expected).tobytes()
         assert converted.mean() > 0.25

@@ -13,7 +13,7 @@ from longway.errors import DataError, suggest
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.encoding import ambiguity, rounded_from
 from longway.knowledge.variables import Domain
-from longway.tables.numerals import BLANKS, Numerals, decimal_mark, readings
+from longway.tables.numerals import BLANKS, decimal_mark, numerals_of, readings
 from longway.tables.table import Table, as_text, distinct, folded, refuse, tidy
 
 _TRUTHS = {
@@ -145,7 +145,7 @@ def numbers(table: Table, names: Sequence[str]) -> tuple[NDArray[np.float64], di
     Such cells are NaN, and so are blank ones. Cells with a clear decimal mark settle it for the
     rest, and a cell that could still be two numbers is refused.
     """
-    columns = [Numerals(table.stored(name)) for name in names]
+    columns = numerals_of([table.stored(name) for name in names])
     mark = decimal_mark(columns)
     matrix = np.empty((len(table), len(names)), np.float64, order="F")
     words: dict[int, Words] = {}

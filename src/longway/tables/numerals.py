@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longway.tables.decimals import decimals
+from longway.tables.decimals import Decimals, decimals
 from longway.tables.spans import Spans
 from longway.tables.table import Cells, all_text, as_text, distinct, tidy
 
@@ -48,7 +48,8 @@ class Numerals:
     any other, each distinct cell is read once.
     """
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: Cells, found: Decimals | None = None) -> None:
+        """`found` are the `decimals` of the cells, if they are known already."""
         self._cells = cells
         self._plain: NDArray[np.float64] | None = None
         self._mark: str | None = None  # the one that the plain numbers have
@@ -56,7 +57,8 @@ class Numerals:
             values = np.ma.filled(cells.astype(np.float64), np.nan)
             self._plain = None if np.isinf(values).any() else values
         elif isinstance(cells, Spans):
-            values, converted, marks = decimals(cells)
+            values, converted, used = found or decimals([cells])[0]
+            marks = "".join(mark for mark in _OTHER if ord(mark) in used)
             rest = cells[~converted]  # these may be a few words, such as NA, many times over
             texts, which = rest.distinct() or (list(rest), slice(None))
             others, self._mark = _plain_numbers(texts, marks)
@@ -130,6 +132,12 @@ class Numerals:
             else:
                 failed[index] = f"{as_text(cell)[:80]!r} is not a finite number."
         return values[self.which], failed, ambiguous
+
+
+def numerals_of(columns: Sequence[Cells]) -> list[Numerals]:
+    """Of some columns of one table. Together they are converted faster."""
+    found = iter(decimals([cells for cells in columns if isinstance(cells, Spans)]))
+    return [Numerals(cells, next(found) if isinstance(cells, Spans) else None) for cells in columns]
 
 
 def decimal_mark(columns: Sequence[Numerals]) -> str | None:
