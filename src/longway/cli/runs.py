@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -144,6 +145,13 @@ def check_out(out: Path, imported: list[str | None], *inputs: object, report: bo
     check_output(out, [*inputs, *modules, *sources], report=report)
 
 
+def reasoning_on(rows: int, run: lw.Run, task: Path | None) -> AbstractContextManager[None]:
+    """The cost of another task's rules is not known yet, and so they get the kernel."""
+    from longway.training.scoring.predictions import sparing_the_kernel
+
+    return nullcontext() if task else sparing_the_kernel(run.model, rows, run.doubt)
+
+
 def predict(
     run: RunPath,
     data: Table,
@@ -165,12 +173,14 @@ def predict(
     with progress_bars() as loaded.progress:
         examples = loaded.read(data, task=task, labelled=False, intervene=intervene)
     check_out(out, [encoder, function], loaded.record.data, *examples.files)
-    columns = loaded.predict(
-        examples, task=task and examples.knowledge, probabilities=probabilities, intervene=intervene
-    )
+    other = task and examples.knowledge
+    with reasoning_on(len(examples), loaded, task):
+        columns = loaded.predict(
+            examples, task=other, probabilities=probabilities, intervene=intervene
+        )
     write_columns(out, list(columns), columns.values())
     warnings = [*examples.warnings, *loaded.rivals.warnings]
-    if approximation := loaded.approximation(task and examples.knowledge):
+    if approximation := loaded.approximation(other):
         warnings.append(approximation)
         if broken := list(columns.values())[-1].count(False):
             warnings.append(f"{broken:,} row(s) break the rules. The last column marks them.")

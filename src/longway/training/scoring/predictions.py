@@ -1,6 +1,7 @@
 """A model's predictions for every row, and their scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,19 +12,23 @@ from torch import Tensor
 
 from longway import metrics
 from longway.data.examples import Examples
-from longway.errors import DataError
+from longway.errors import DataError, LimitError
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import UNKNOWN, Rows
 from longway.nn.model import Model, evaluating
+from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.launching import without_kernel
 from longway.training.scoring.interventions import Intervention, filled_cells, require_kept
 from longway.training.scoring.rivals import Doubt
 from longway.training.scoring.spreading import Spread
 from longway.training.scoring.surveys import batch_rows
 
 _VALUES_PER_BATCH = 2**22
+_KERNEL_CELLS = 2**24
+"""Of `Engine.cells`, over all rows and passes. On so many, the kernel repays its loading."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,17 @@ def predict(
         require_kept(model, examples, cells, found.positions)
         found.confidence[cells != UNKNOWN] = 1  # whatever rounding or sampling has made of it
     return found
+
+
+def sparing_the_kernel(model: Model, rows: int, doubt: Doubt) -> AbstractContextManager[None]:
+    """For a process that predicts only `rows` rows: Numba stays unloaded, if they are few."""
+    if not isinstance(model.predictor, ByRules):
+        return nullcontext()
+    engine, passes = model.predictor.reasoner.engine, 2 + len(doubt.samples)
+    if model.knowledge.labels and engine.has_mode:
+        with suppress(LimitError):
+            passes += len(engine.label_options()[1])
+    return without_kernel() if rows * passes * engine.cells < _KERNEL_CELLS else nullcontext()
 
 
 class _Plain:

@@ -16,7 +16,7 @@ from longway.nn.model import evaluating
 from longway.nn.reasoning.codec import on_device
 
 _INPUTS_PER_BATCH, _CELLS_PER_BATCH, _ENOUGH_ROWS = 512, 2**21, 64
-_FEATURES_PER_BATCH, _FEATURE_CELLS = 4096, 2**19
+_FEATURES_PER_BATCH, _FEATURE_CELLS = 8192, 2**19
 """Rows of a table cost so little that a batch of 512 is mostly overhead."""
 
 
