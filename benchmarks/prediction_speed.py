@@ -4,16 +4,19 @@
     python benchmarks/prediction_speed.py released [--same-as FOLDER] [--shapes NAME ...]
 
 Each version trains its own run, with its default settings, on the same 2,000 rows. Then each
-predicts the same CSV file on one thread, in turn, and the median of the repeats counts. The time
-runs from the start of the process to its end, and so it includes importing torch.
+predicts the same CSV file on one thread, in turn, and its fastest repeat counts. The time runs from
+the start of the process to its end, and so it includes importing torch. Both run from copies with
+their bytecode compiled, as after an installation. Today's first prediction also compiles the
+kernel, which Numba then keeps: it is shown apart.
 
 `--same-as` takes a third source folder, which must give the same predictions from today's run.
 Peak memory is the process's largest resident size, as Linux reports it.
 """
 
 import argparse
+import compileall
 import os
-import statistics
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +27,7 @@ import numpy as np
 import pandas as pd
 
 TODAY = Path(__file__).resolve().parents[1]
+VERSIONS = "released", "today"
 TRAINING_ROWS = 2000
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
@@ -82,10 +86,10 @@ columns = "sensor_*"
 
 
 def measured(name, signal, width, random):
-    """`width` columns: a fixed linear image of `signal`, with noise, to four decimal places."""
+    """`width` columns: a fixed linear image of `signal`, with noise."""
     mixing = np.random.default_rng(0).normal(size=(signal.shape[1], width))
     values = signal @ mixing + random.normal(0, 0.3, (len(signal), width))
-    return {f"{name}_{index}": column for index, column in enumerate(values.round(4).T)}
+    return {f"{name}_{index}": column for index, column in enumerate(values.T)}
 
 
 def digits(rows, random):
@@ -121,10 +125,20 @@ def driving(rows, random):
 SHAPES = {"digits": (DIGITS, digits), "narrow": (NARROW, narrow), "driving": (DRIVING, driving)}
 
 
+def installed(checkout, folder):
+    shutil.copytree(checkout / "src", folder, ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(folder, quiet=1)
+    return folder
+
+
 def longway(source, *arguments):
-    """Run a command of the version in `source`. Gives its seconds, CPU seconds and peak MB."""
-    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(Path(source, "src").resolve())}
-    command = [sys.executable, "-m", "longway", *map(str, arguments)]
+    return timed(source, "-m", "longway", *arguments)
+
+
+def timed(source, *arguments):
+    """Run Python with `source` on its path. Gives the seconds, CPU seconds and peak MB."""
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(source)}
+    command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
@@ -133,19 +147,19 @@ def longway(source, *arguments):
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
-            sys.exit(f"{source}: longway {arguments[0]} failed.\n{log.read()}")
+            sys.exit(f"{source}: {command} failed.\n{log.read()}")
     return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def write_tables(shape, rows, folder):
+def write_tables(shape, rows, places, folder):
     """The task, a table to train on and one to predict. Gives the labels of the second."""
     task, simulate = SHAPES[shape]
     random = np.random.default_rng(1)
     (folder / "task.toml").write_text(task)
     features, labels = simulate(TRAINING_ROWS, random)
-    pd.DataFrame(features | labels).to_csv(folder / "train.csv", index=False)
+    pd.DataFrame(features | labels).round(places).to_csv(folder / "train.csv", index=False)
     features, labels = simulate(rows, random)
-    pd.DataFrame(features).to_csv(folder / "new.csv", index=False)
+    pd.DataFrame(features).round(places).to_csv(folder / "new.csv", index=False)
     return pd.DataFrame(labels)
 
 
@@ -167,32 +181,30 @@ def agreement(path, other):
     return same.to_numpy().mean(), (first[confidences] - second[confidences]).abs().max(axis=None)
 
 
-def compare(shape, folder, options):
+def compare(shape, folder, sources, options):
     """Print a line for each version, and one of ratios."""
-    labels = write_tables(shape, options.rows, folder)
-    sources = {"released": options.released, "today": TODAY}
-    for version, source in sources.items():
+    labels = write_tables(shape, options.rows, options.places, folder)
+    for version in VERSIONS:
         data = "--data", folder / "train.csv"
-        longway(source, "train", folder / "task.toml", *data, "--out", folder / version)
+        longway(sources[version], "train", folder / "task.toml", *data, "--out", folder / version)
 
-    def predict(source, run, out):
-        data = "--data", folder / "new.csv"
-        return longway(source, "predict", folder / run, *data, "--out", folder / f"{out}.csv")
+    def predict(version, run):
+        paths = "--data", folder / "new.csv", "--out", folder / f"{version}.csv"
+        return longway(sources[version], "predict", folder / run, *paths)
 
-    timings = {version: [] for version in sources}
-    for _ in range(options.repeats):
-        for version, source in sources.items():
-            timings[version].append(predict(source, version, version))
-    medians = {v: [*map(statistics.median, zip(*own, strict=True))] for v, own in timings.items()}
+    first = predict("today", "today")
+    timings = [[predict(v, v) for v in VERSIONS] for _ in range(options.repeats)]
+    best = dict(zip(VERSIONS, np.min(timings, axis=0), strict=True))
     print(f"{shape}: {options.rows:,} rows, {(folder / 'new.csv').stat().st_size / 2**20:.0f} MB")
-    for version, (seconds, cpu, peak) in medians.items():
+    for version, (seconds, cpu, peak) in best.items():
         accuracy = label_accuracy(folder / f"{version}.csv", labels)
         print(f"  {version:9}{seconds:6.2f} s {cpu:6.2f} s of CPU {peak:6.0f} MB", end="")
         print(f"   label accuracy {accuracy:.1%}")
-    ratios = np.divide(medians["released"], medians["today"])
+    ratios = np.divide(best["released"], best["today"])
     print("  ratio    {:6.2f}   {:6.2f}          {:6.2f}".format(*ratios), flush=True)
+    print(f"  today's first prediction took {first[0]:.2f} s")
     if options.same_as:
-        predict(options.same_as, "today", "other")
+        predict("other", "today")
         same, gap = agreement(folder / "today.csv", folder / "other.csv")
         print(f"  beside {options.same_as}: {same:.4%} equal values, confidences within {gap:.1g}")
         assert same > 0.9999 and gap < 1e-4, "the predictions differ by more than rounding"
@@ -204,14 +216,19 @@ def main():
     parser.add_argument("--same-as", type=Path, help="a folder with a commit to compare outputs")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=[*SHAPES])
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--places", type=int, default=4, help="the features' decimal places")
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave all files")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        checkouts = {"released": options.released, "today": TODAY, "other": options.same_as}
+        sources = {v: installed(own, Path(scratch, v)) for v, own in checkouts.items() if own}
+        floor = min(timed(sources["today"], "-c", "import torch")[0] for _ in range(2))
+        print(f"For comparison, a process that only imports torch takes {floor:.2f} s.")
         for shape in options.shapes:
             folder = Path(options.keep or scratch, shape)
             folder.mkdir(parents=True)
-            compare(shape, folder, options)
+            compare(shape, folder, sources, options)
 
 
 if __name__ == "__main__":
