@@ -146,7 +146,8 @@ def test_six_figures_from_tables():
     assert figures.all_six_figures(values) == [f"{value:.6g}" for value in values]
 
 
-def test_columns_are_written_as_their_cells_would_be():
+def test_columns_are_written_as_their_cells_would_be(monkeypatch):
+    monkeypatch.setattr(writer, "_BLOCK_ROWS", 2)
     chance = random.Random(0)
     pools = [
         [0.5, 1e-9, -0.0, 0.0, 1234567.0],

@@ -9,6 +9,7 @@ import torch
 
 import longway as lw
 from longway.data.inputs.decoding.scales import KNEE, Scales
+from longway.nn.reasoning import launching
 from longway.training.scoring import predictions
 from longway.training.scoring.rivals import Doubt, Rivals
 from longway.training.scoring.spreading import Spread
@@ -71,16 +72,23 @@ def test_all_readings_at_once_give_what_each_in_turn_does(predictor, drawn):
 def test_large_batches_of_features_change_no_prediction(monkeypatch):
     model, chance = model_of(), np.random.default_rng(0)
     frame = pd.DataFrame(
-        chance.normal(size=(1500, 6)), columns=["l1", "l2", "r1", "r2", "e1", "e2"]
+        chance.normal(size=(3000, 6)), columns=["l1", "l2", "r1", "r2", "e1", "e2"]
     )
     examples = lw.data.read_examples(TASK, frame.assign(bonus=1), labelled=False)
     doubt = Doubt(Rivals(), random_reading(model, chance), [random_reading(model, chance)])
     assert 1000 < predictions.batch_rows(examples) < len(examples)
     found = predictions.predict(model, examples, doubt=doubt)
-    monkeypatch.setattr(predictions, "batch_rows", lambda rows: 171)
+    monkeypatch.setattr(predictions, "batch_rows", lambda rows: 257)
     expected = predictions.predict(model, examples, doubt=doubt)
     assert (found.positions == expected.positions).all()
     np.testing.assert_allclose(found.confidence, expected.confidence, atol=1e-5)
+
+
+def test_the_kernel_is_left_for_many_rows():
+    model, doubt = model_of(), Doubt(Rivals())
+    for rows, expected in ((100, False), (10**6, True)):
+        with predictions.sparing_the_kernel(model, rows, doubt):
+            assert launching.is_available() == expected
 
 
 def test_scaling_only_the_outliers_is_the_same_as_the_formula_on_every_cell():

@@ -178,7 +178,7 @@ def predict(
         columns = loaded.predict(
             examples, task=other, probabilities=probabilities, intervene=intervene
         )
-    write_columns(out, list(columns), columns.values())
+    write_columns(out, list(columns), list(columns.values()))
     warnings = [*examples.warnings, *loaded.rivals.warnings]
     if approximation := loaded.approximation(other):
         warnings.append(approximation)

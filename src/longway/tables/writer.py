@@ -27,6 +27,7 @@ _NOT_WRITTEN = (
     *(".zip", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"),
 )
 _PARQUET = (".parquet", ".pq")
+_BLOCK_ROWS = 8192
 _SHEET_COLUMNS = 2**14
 _SHEET_CHARACTERS = 2**15 - 1
 _SHEET_INTEGERS = 10**15
@@ -53,7 +54,7 @@ def write_table(
     write_columns(path, header, list(zip(*rows, strict=True)) or [()] * len(header))
 
 
-def write_columns(path: files.StrPath, header: Sequence[str], columns: Iterable[Column]) -> None:
+def write_columns(path: files.StrPath, header: Sequence[str], columns: Sequence[Column]) -> None:
     """As `write_table`, from the cells of each column."""
     check_name(path)
     suffix = files.suffix(path)
@@ -71,29 +72,35 @@ def write_columns(path: files.StrPath, header: Sequence[str], columns: Iterable[
         scratch.write_bytes(content)
 
 
-def _delimited(header: Sequence[str], columns: Iterable[Column], delimiter: str) -> bytes:
-    texts = [
-        [_delimited_cell(title), *_delimited_cells(cells)]
-        for title, cells in zip(header, columns, strict=True)
-    ]
-    text = "\n".join(map(delimiter.join, zip(*texts, strict=True))) + "\n"
-    separators = text.count(delimiter) + text.count("\n")
-    if len(header) == 1 or '"' in text or separators != sum(map(len, texts)):  # some need quotes
-        stream = io.StringIO()
-        writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
-        writer.writerows(zip(*texts, strict=True))
-        text = stream.getvalue()
+def _delimited(header: Sequence[str], columns: Sequence[Column], delimiter: str) -> bytes:
+    blocks = [_lines([[title] for title in header], delimiter)]
+    for first in range(0, max(map(len, columns), default=0), _BLOCK_ROWS):
+        blocks.append(_lines([cells[first : first + _BLOCK_ROWS] for cells in columns], delimiter))
+    text = "".join(blocks)
     return text.encode("ascii" if text.isascii() else "utf-8-sig", "replace")  # Excel needs a mark
 
 
-def _delimited_cells(cells: Column) -> Iterable[str]:
+def _lines(columns: Sequence[Column], delimiter: str) -> str:
+    """The csv module is slower, and is needed only if some cell needs quotes."""
+    texts = list(map(_delimited_cells, columns))
+    text = "\n".join(map(delimiter.join, zip(*texts, strict=True))) + "\n"
+    separators = text.count(delimiter) + text.count("\n")
+    if len(columns) > 1 and '"' not in text and separators == sum(map(len, texts)):
+        return text
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(zip(*texts, strict=True))
+    return stream.getvalue()
+
+
+def _delimited_cells(cells: Column) -> list[str]:
     """`_delimited_cell` of each. Floats are formatted together, and other values once each."""
     kinds = set(map(type, cells))
     if kinds == {float} and not math.isnan(sum(cells)):
         return all_six_figures(cells)
     if len(kinds := kinds - {NoneType}) == 1 and kinds <= {str, int, bool, Fraction}:
-        return map({value: _delimited_cell(value) for value in set(cells)}.__getitem__, cells)
-    return map(_delimited_cell, map(plain, cells))
+        texts = {value: _delimited_cell(value) for value in set(cells)}
+        return list(map(texts.__getitem__, cells))
+    return [_delimited_cell(plain(cell)) for cell in cells]
 
 
 def _delimited_cell(value: object) -> str:

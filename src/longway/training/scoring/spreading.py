@@ -80,31 +80,38 @@ class _Renamings:
 
     def __init__(self, domains: Sequence[Domain], readings: Sequence[Tables], index: int) -> None:
         self._domains, self._count = domains, len(readings)
-        self._tables: list[dict[tuple[int, ...], Tensor]] = [{} for _ in domains]
-        """For each concept, by its sources: `(readings, values, joint values)`."""
         self._is_renamed = torch.zeros(len(domains), len(readings), 1, 1, dtype=torch.bool)
+        stacks: dict[tuple[int, ...], dict[int, Tensor]] = {}
         for number, tables in enumerate(readings):
             for (encoder, target, sources), table in tables.items():
                 if encoder == index:
                     blank = torch.zeros(len(readings), *table.T.shape, dtype=torch.float32)
-                    stack = self._tables[target].setdefault(sources, blank)
+                    stack = stacks.setdefault(sources, {}).setdefault(target, blank)
                     stack[number] = torch.from_numpy(table).T
                     self._is_renamed[target, number] = True
         self._is_always_renamed = self._is_renamed.flatten(1).all(1).tolist()
+        self._tables = {
+            sources: (list(own), torch.cat([stack.flatten(0, 1) for stack in own.values()]))
+            for sources, own in stacks.items()
+        }
+        """By sources: their concepts, and a row for each concept, reading and value in turn."""
 
     def __call__(self, outputs: Tensor) -> Tensor:
         """From `(inputs, outputs)` to logits: `(readings, inputs, outputs)`."""
         logits = outputs[:, : sum(map(logit_width, self._domains))]
         runs = [(domain, 1) for domain in self._domains]
         log_probs = [own.T.contiguous() for own in split_log_probabilities(runs, logits)]
-        needed = {sources for tables in self._tables for sources in tables}
-        joints = {sources: _joint([log_probs[source] for source in sources]) for sources in needed}
+        sums: dict[int, Tensor] = {}
+        for sources, (targets, table) in self._tables.items():
+            joint = _joint([log_probs[source] for source in sources])
+            sizes = [self._count * len(self._domains[target]) for target in targets]
+            for target, part in zip(targets, (table.to(joint) @ joint).split(sizes), strict=True):
+                sums[target] = part + sums.get(target, _LEAST)
         blocks = []
-        for target, (domain, tables) in enumerate(zip(self._domains, self._tables, strict=True)):
+        for target, domain in enumerate(self._domains):
             own = log_probs[target].expand(self._count, -1, -1)
-            if tables:
-                parts = (table.to(own).flatten(0, 1) @ joints[key] for key, table in tables.items())
-                renamed = sum(parts, own.new_full((), _LEAST)).log().unflatten(0, own.shape[:2])
+            if target in sums:
+                renamed = sums[target].log().unflatten(0, own.shape[:2])
                 if self._is_always_renamed[target]:
                     own = renamed
                 else:
