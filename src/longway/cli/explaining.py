@@ -7,16 +7,7 @@ from typing import Annotated
 import typer
 
 from longway.cli.common import EncoderName, FunctionName, Json, emit
-from longway.cli.runs import (
-    Backbone,
-    Device,
-    Intervene,
-    OtherTask,
-    RunPath,
-    Table,
-    load,
-    reasoning_on,
-)
+from longway.cli.runs import Backbone, Device, Intervene, OtherTask, RunPath, Table, load
 from longway.explaining.searches import DEFAULT_SECONDS
 
 
@@ -45,14 +36,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show which concepts force one row's label, and the nearest change that would alter it."""
-    loaded = load(run, encoder, function, device, backbone)
-    with reasoning_on(1, loaded, task):
-        result = loaded.explain(
-            data,
-            row,
-            task=task,
-            intervene=intervene,
-            alternatives=alternatives,
-            time_limit=time_limit,
-        )
+    result = load(run, encoder, function, device, backbone).explain(
+        data, row, task=task, intervene=intervene, alternatives=alternatives, time_limit=time_limit
+    )
     emit(as_json, result.to_json(), result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -145,13 +144,6 @@ def check_out(out: Path, imported: list[str | None], *inputs: object, report: bo
     check_output(out, [*inputs, *modules, *sources], report=report)
 
 
-def reasoning_on(rows: int, run: lw.Run, task: Path | None) -> AbstractContextManager[None]:
-    """The cost of another task's rules is not known yet, and so they get the kernel."""
-    from longway.training.scoring.predictions import sparing_the_kernel
-
-    return nullcontext() if task else sparing_the_kernel(run.model, rows, run.doubt)
-
-
 def predict(
     run: RunPath,
     data: Table,
@@ -168,13 +160,15 @@ def predict(
     intervene: Intervene = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
+    from longway.training.scoring.predictions import sparing_the_kernel  # it needs torch
+
     check_out(out, [encoder, function], data, task)
     loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
         examples = loaded.read(data, task=task, labelled=False, intervene=intervene)
     check_out(out, [encoder, function], loaded.record.data, *examples.files)
     other = task and examples.knowledge
-    with reasoning_on(len(examples), loaded, task):
+    with sparing_the_kernel(loaded.model, len(examples), loaded.doubt):
         columns = loaded.predict(
             examples, task=other, probabilities=probabilities, intervene=intervene
         )
