@@ -5,7 +5,7 @@ type, then their quotient is rounded correctly.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,9 @@ def decimals(columns: Sequence[Spans]) -> list[Decimals]:
     size = 1 + _BLOCK // count
     for first in range(0, rows, size):
         block = slice(None), slice(first, first + size)
-        parts = _converted(Spans(content, starts[block].ravel(), ends[block].ravel()))
+        parts: Sequence[NDArray[Any]] = _converted(
+            Spans(content, starts[block].ravel(), ends[block].ravel())
+        )
         for whole, part in zip(found, parts, strict=True):
             whole[block] = part.reshape(count, -1)
     return list(map(Decimals, *found))
