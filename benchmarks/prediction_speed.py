@@ -6,8 +6,8 @@
 Each version trains its own run, with its default settings, on the same 2,000 rows. Then each
 predicts the same CSV file on one thread, in turn, and its fastest repeat counts. The time runs from
 the start of the process to its end, and so it includes importing torch. Both run from copies with
-their bytecode compiled, as after an installation. Today's first prediction also compiles the
-kernel, which Numba then keeps: it is shown apart.
+their bytecode compiled, as after an installation. Today's first prediction is shown apart,
+since it may have to compile a part of the kernel, which Numba then keeps.
 
 `--same-as` takes a third source folder, which must give the same predictions from today's run.
 Peak memory is the process's largest resident size, as Linux reports it.

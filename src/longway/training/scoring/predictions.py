@@ -27,7 +27,7 @@ from longway.training.scoring.spreading import Spread
 from longway.training.scoring.surveys import batch_rows
 
 _VALUES_PER_BATCH = 2**22
-_KERNEL_CELLS = 2**24
+_KERNEL_CELLS = 2**21
 """Of `Engine.cells`, over all rows and passes. On so many, the kernel repays its loading."""
 
 
