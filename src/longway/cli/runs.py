@@ -23,7 +23,7 @@ from longway.cli.common import (
 )
 from longway.cli.flags import passed, with_flags
 from longway.settings import Settings, StreamSettings
-from longway.tables.writer import write_table
+from longway.tables.writer import write_columns
 from longway.text import section, wrapped
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -160,18 +160,21 @@ def predict(
     intervene: Intervene = False,
 ) -> None:
     """Write the concepts and labels of each row, with confidences."""
+    from longway.training.scoring.predictions import sparing_the_kernel  # it needs torch
+
     check_out(out, [encoder, function], data, task)
     loaded = load(run, encoder, function, device, backbone)
     with progress_bars() as loaded.progress:
         examples = loaded.read(data, task=task, labelled=False, intervene=intervene)
     check_out(out, [encoder, function], loaded.record.data, *examples.files)
-    columns = loaded.predict(
-        examples, task=task and examples.knowledge, probabilities=probabilities, intervene=intervene
-    )
-    rows = list(zip(*columns.values(), strict=True))
-    write_table(out, list(columns), rows)
+    other = task and examples.knowledge
+    with sparing_the_kernel(loaded.model, len(examples), loaded.doubt):
+        columns = loaded.predict(
+            examples, task=other, probabilities=probabilities, intervene=intervene
+        )
+    write_columns(out, list(columns), list(columns.values()))
     warnings = [*examples.warnings, *loaded.rivals.warnings]
-    if approximation := loaded.approximation(task and examples.knowledge):
+    if approximation := loaded.approximation(other):
         warnings.append(approximation)
         if broken := list(columns.values())[-1].count(False):
             warnings.append(f"{broken:,} row(s) break the rules. The last column marks them.")
@@ -185,12 +188,12 @@ def predict(
             "The latest answers are kept, but not applied yet. `longway ask` does that."
         )
     lines = [
-        f"Wrote {len(rows):,} rows to {out}.",
+        f"Wrote {len(examples):,} rows to {out}.",
         *section("Readings", wrapped(loaded.rivals.sentences)),
         *section("Warnings", wrapped(warnings)),
     ]
     findings = {"rivals": loaded.rivals.to_json(), "warnings": warnings}
-    emit(as_json, {"out": str(out), "rows": len(rows), **findings}, "\n".join(lines))
+    emit(as_json, {"out": str(out), "rows": len(examples), **findings}, "\n".join(lines))
 
 
 def report(

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from longway.tables.decimals import Decimals, decimals
+from longway.tables.spans import Spans
 from longway.tables.table import Cells, all_text, as_text, distinct, tidy
 
 BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\u2013"))
@@ -46,21 +48,34 @@ class Numerals:
     any other, each distinct cell is read once.
     """
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: Cells, found: Decimals | None = None) -> None:
+        """`found` are the `decimals` of the cells, if they are known already."""
         self._cells = cells
         self._plain: NDArray[np.float64] | None = None
         self._mark: str | None = None  # the one that the plain numbers have
         if isinstance(cells, np.ndarray):
             values = np.ma.filled(cells.astype(np.float64), np.nan)
             self._plain = None if np.isinf(values).any() else values
+        elif isinstance(cells, Spans):
+            values, converted, used = found or decimals([cells])[0]
+            marks = "".join(mark for mark in _OTHER if ord(mark) in used)
+            rest = cells[~converted]  # these may be a few words, such as NA, many times over
+            texts, which = rest.distinct() or (list(rest), slice(None))
+            others, self._mark = _plain_numbers(texts, marks)
+            if others is not None:
+                values[~converted] = others[which]
+                self._plain = values
         elif all_text(cells):
-            text = "".join(cells)
-            self._mark = next((mark for mark in ",." if mark in text), None)
-            self._plain = None if "_" in text else _plain_numbers(cells, self._mark)
+            self._plain, self._mark = _plain_numbers(cells)
 
     @cached_property
     def _distinct(self) -> tuple[list[Any], NDArray[np.intp]]:
         return distinct(self._cells)
+
+    @property
+    def cells(self) -> list[Any]:
+        """The distinct ones."""
+        return self._distinct[0]
 
     @property
     def which(self) -> NDArray[np.intp]:
@@ -69,7 +84,7 @@ class Numerals:
 
     @cached_property
     def _options(self) -> list[dict[str, float] | None]:
-        return list(map(_options, self._distinct[0]))
+        return list(map(_options, self.cells))
 
     @cached_property
     def _is_words(self) -> bool:
@@ -81,7 +96,7 @@ class Numerals:
         """Whether it is a column of numbers, and one of them is written with a comma."""
         if self._plain is not None:
             return self._mark == ","
-        pairs = zip(self._distinct[0], self._options, strict=True)
+        pairs = zip(self.cells, self._options, strict=True)
         found = any(options and isinstance(cell, str) and "," in cell for cell, options in pairs)
         return found and not self._is_words
 
@@ -103,7 +118,7 @@ class Numerals:
         values = np.full(len(self._options), np.nan)
         failed: dict[int, str] = {}
         ambiguous: dict[int, str] = {}
-        for index, (cell, options) in enumerate(zip(self._distinct[0], self._options, strict=True)):
+        for index, (cell, options) in enumerate(zip(self.cells, self._options, strict=True)):
             if options is None:
                 continue
             found = {options[mark]} if mark in options else set(options.values())
@@ -119,6 +134,12 @@ class Numerals:
         return values[self.which], failed, ambiguous
 
 
+def numerals_of(columns: Sequence[Cells]) -> list[Numerals]:
+    """Of some columns of one table. Together they are converted faster."""
+    found = iter(decimals([cells for cells in columns if isinstance(cells, Spans)]))
+    return [Numerals(cells, next(found) if isinstance(cells, Spans) else None) for cells in columns]
+
+
 def decimal_mark(columns: Sequence[Numerals]) -> str | None:
     """The decimal mark of a table, or None if its cells show neither or both."""
     if not any(column.has_commas() for column in columns):
@@ -127,16 +148,25 @@ def decimal_mark(columns: Sequence[Numerals]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _plain_numbers(cells: Sequence[str], mark: str | None) -> NDArray[np.float64] | None:
-    """The cells as numbers, if each is blank or is a finite number that `float` reads."""
+def _plain_numbers(
+    cells: Sequence[str], marks: str = ""
+) -> tuple[NDArray[np.float64] | None, str | None]:
+    """The numbers, if each cell is blank or a finite one that `float` reads, and their mark.
+
+    Args:
+        marks: those of the column's other cells.
+    """
+    joined = marks + "".join(cells)
+    mark = next((mark for mark in ",." if mark in joined), None)
+    if "_" in joined or (mark == "," and "." in joined):
+        return None, mark
     texts = map(_AS_NAN.get, cells, cells)
     pointed = (text.replace(",", ".") for text in texts) if mark == "," else texts
     try:
         values = np.fromiter(map(float, pointed), np.float64, len(cells))
     except ValueError:
-        return None
-    mixed = mark == "," and any("." in cell for cell in cells)
-    return None if mixed or np.isinf(values).any() else values
+        return None, mark
+    return None if np.isinf(values).any() else values, mark
 
 
 def _options(cell: Any) -> dict[str, float] | None:
