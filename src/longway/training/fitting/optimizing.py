@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from longway.errors import DataError, listing
 from longway.nn.reasoning.priors import prior_parameters
+from longway.training.fitting.adam import Adam
 from longway.training.fitting.schedule import Rate
 from longway.training.fitting.states import State
 
@@ -20,7 +21,7 @@ OwnOptimizer = Optimizer | Callable[[list[nn.Parameter]], Optimizer]
 class ScheduledOptimizer:
     """Takes the learning rate of each parameter group as its peak, and scales that at each step."""
 
-    def __init__(self, optimizer: Optimizer, rate: Rate) -> None:
+    def __init__(self, optimizer: Optimizer | Adam, rate: Rate) -> None:
         self._optimizer, self._rate = optimizer, rate
 
     def learning_rate(self, number: int) -> float:
@@ -75,12 +76,10 @@ class Optimizers:
         trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         if not trained:
             raise DataError("the encoders have no parameters to train.")
-        optimizer: object
         if self._own is None:
-            optimizer = torch.optim.Adam(
-                self._groups(module, trained), self._learning_rate, fused=True
-            )
-        elif isinstance(self._own, Optimizer):
+            return ScheduledOptimizer(self._default(module, trained), rate)
+        optimizer: object
+        if isinstance(self._own, Optimizer):
             held = set(_parameters(self._own))
             if missing := [name for name, parameter in trained.items() if parameter not in held]:
                 raise DataError(
@@ -97,6 +96,12 @@ class Optimizers:
             raise DataError("the optimizer has none of the parameters that its function was given.")
         return ScheduledOptimizer(optimizer, rate)
 
+    def _default(self, module: nn.Module, trained: dict[str, nn.Parameter]) -> Optimizer | Adam:
+        groups = self._groups(module, trained)
+        if all(p.is_cpu and p.is_floating_point() for p in trained.values()):
+            return Adam(groups, self._learning_rate)
+        return torch.optim.Adam(groups, self._learning_rate, fused=True)
+
     def _groups(self, module: nn.Module, trained: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
         """A prior's few parameters have far to go, and would lag behind a network's many."""
         shifts = prior_parameters(module)
@@ -110,5 +115,5 @@ class Optimizers:
         return [group for group in groups if group["params"]]
 
 
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
+def _parameters(optimizer: Optimizer | Adam) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
