@@ -12,9 +12,9 @@ def noisy(features: Tensor) -> Tensor:
 
 def retimed(spectrograms: Tensor) -> Tensor:
     """Play `(N, bands, frames)` up to 15% faster or slower, and a little later, at its pitch."""
-    frames = spectrograms.shape[-1]
-    speed, delay = torch.rand(2, len(spectrograms), 1).to(spectrograms)
-    times = torch.arange(frames).to(spectrograms) * (0.85 + 0.3 * speed) - 4 * delay
+    frames, device = spectrograms.shape[-1], spectrograms.device
+    speed, delay = torch.rand(2, len(spectrograms), 1, device=device).to(spectrograms)
+    times = torch.arange(frames, device=device).to(spectrograms) * (0.85 + 0.3 * speed) - 4 * delay
     padded = functional.pad(spectrograms, (1, 1))
     nearest = (times.round().long() + 1).clamp(0, frames + 1)
     return padded.gather(2, nearest[:, None].expand_as(spectrograms))
@@ -28,7 +28,8 @@ def warped(images: Tensor) -> Tensor:
     cos, sin = scale * turn.cos(), scale * turn.sin()
     rows = [cos, (shear - sin) * aspect, draws[3] * 0.14, sin / aspect, cos, draws[4] * 0.14]
     # As affine_grid, which is slower: it copies the pixel centres for every image.
-    y, x = ((2 * torch.arange(side).to(images) + 1) / side - 1 for side in images.shape[2:])
+    pixels = (torch.arange(side, device=images.device).to(images) for side in images.shape[2:])
+    y, x = ((2 * along + 1) / len(along) - 1 for along in pixels)
     centres = functional.pad(torch.cartesian_prod(y, x).flip(1), (0, 1), value=1)
     grid = (
         (torch.stack(rows, 1).view(-1, 3) @ centres.T)

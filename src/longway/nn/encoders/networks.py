@@ -33,10 +33,12 @@ class SmallCNN(nn.Sequential):
             depth = len(layers) // 3
             filters, kernel = min(width * (depth + 1), width * 8 // 3), 3 if depth else 5
             convolution = nn.Conv2d(channels, filters, kernel, 2, kernel // 2, bias=False)
-            layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU()]
+            layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
             channels, height, breadth = filters, (height + 1) // 2, (breadth + 1) // 2
         hidden = nn.Linear(channels * height * breadth, 128, bias=False)
-        layers += [nn.Flatten(), hidden, nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, outputs)]
+        # Before the last ReLU, which is far slower if its gradient has another memory format.
+        layers.insert(-1, nn.Flatten())
+        layers += [hidden, nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, outputs)]
         super().__init__(*layers)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -45,9 +45,9 @@ class Prototypes:
             square = square.lerp(self._moments[0], _MEMORY)
             cross = cross.lerp(self._moments[1], _MEMORY)
         self._moments = square, cross
-        solved: Tensor = torch.linalg.solve(
-            square + _RIDGE * torch.eye(len(square)).to(square), cross
-        )
+        ridge = _RIDGE * torch.eye(len(square), dtype=square.dtype, device=square.device)
+        # `solve` would make the host wait for a device, to check what the ridge rules out.
+        solved: Tensor = torch.linalg.solve_ex(square + ridge, cross).result
         return solved
 
 
