@@ -14,7 +14,7 @@ from longway.knowledge.inference import SAMPLES, Inference
 Method = Literal["dpl", "sl", "ltn", "cbm", "spl"]
 StrategyName = Literal["naive", "restart", "lwf", "ewc", "er", "der", "der++", "cool", "offline"]
 Backbones = str | Sequence[str] | Mapping[str, str] | None
-_LEAST_EPOCHS, _LEAST_STEPS = 5, 800
+_LEAST_EPOCHS, _LEAST_STEPS, _LEAST_FOCUSED_STEPS = 5, 800, 500
 
 
 def backbone_entries(asked: Backbones | os.PathLike[str]) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ class Settings(BaseModel):
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides the weights, the batches and the augmentation."""
     epochs: int | None = Field(None, ge=1)
-    """By default 5, or as many as make 800 steps."""
+    """By default 5, or as many as make 800 steps: 500 where they focus on hard rows."""
     batch_size: int = Field(64, ge=1)
     """Rows per step."""
     learning_rate: float = Field(2e-3, gt=0)
@@ -131,9 +131,10 @@ class Settings(BaseModel):
         """For so many training rows."""
         return math.ceil(rows / self.batch_size)
 
-    def epochs_for(self, rows: int) -> int:
-        """`epochs`, or its default for so many training rows."""
-        least = math.ceil(_LEAST_STEPS / self.steps_per_epoch(rows))
+    def epochs_for(self, rows: int, *, focused: bool = False) -> int:
+        """`epochs`, or its default for so many training rows. `focused` epochs favour hard rows."""
+        steps = _LEAST_FOCUSED_STEPS if focused else _LEAST_STEPS
+        least = math.ceil(steps / self.steps_per_epoch(rows))
         return self.epochs or min(200, max(_LEAST_EPOCHS, least))
 
 

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 import longway as lw
 from longway.errors import DataError, LongwayError
 from longway.training import Guide, Settings, StreamSettings, options, train_stream
+from longway.training.fitting.guidance import examining
 
 TASK = tasks.adding()
 BRIEF = {"epochs": 2, "batch_size": 32}
@@ -103,7 +104,9 @@ def test_your_own_optimiser_keeps_the_rate_of_each_group():
 
 @pytest.mark.parametrize("stop", [("guided trial 2", 5), ("training", 9)])
 @pytest.mark.slow
-def test_your_own_components_resume_exactly(tmp_path, stop):
+def test_your_own_components_resume_exactly(tmp_path, stop, monkeypatch):
+    monkeypatch.setattr(examining, "_EXPLAINED", -1)  # so that there is more than one trial
+
     def run(**more):
         pull = Pull()
         own = {

@@ -46,7 +46,7 @@ def test_the_planned_annotation_gives_right_concepts(seed):
     plan = lw.plan(tasks.adding(), support=BIASED)
     examples = tasks.biased_examples(seed).keep_one_each(plan.annotate, seed=seed)
     run = lw.train(tasks.adding(), examples, support=BIASED, seed=seed, **QUICK)
-    assert (len(plan.annotate), len(run.record.trials), run.warnings) == (1, 3, [])
+    assert (len(plan.annotate), len(run.record.trials), run.warnings) == (1, 1, [])
     assert run.metrics["test"]["concept_accuracy"] > 0.95
     assert (run.evaluation.verdict.status, run.evaluation.learnt.status) == ("clean", "intended")
 
@@ -116,7 +116,7 @@ def test_your_own_encoder_and_data_set_and_no_global_seed(tmp_path):
         lw.train(tasks.adding(), items, encoders=nn.Sequential(nn.Flatten(), nn.Linear(64, 5)))
 
 
-@pytest.mark.parametrize("stage", [("guided trial 2", 10), ("training", 15)])
+@pytest.mark.parametrize("stage", [("training", 1), ("training", 15)])
 @pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_result(project, tmp_path, stage):
     def stop(name, done, total):

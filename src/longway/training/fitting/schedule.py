@@ -40,7 +40,11 @@ def epoch_rows(
         labels = examples.values[:, examples.knowledge.label_slots]
         _, classes, sizes = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
         order = random.choice(len(order), len(order), p=1 / (sizes[classes.ravel()] * len(sizes)))
-    batches = np.array_split(order, settings.steps_per_epoch(len(order)))
+    return in_batches(order, settings.steps_per_epoch(len(order)))
+
+
+def in_batches(order: Indices, steps: int) -> list[Indices]:
+    batches = np.array_split(order, steps)
     # Batch normalisation cannot train on a single row.
     return [rows if len(rows) > 1 else rows.repeat(2) for rows in batches]
 

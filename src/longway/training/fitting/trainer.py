@@ -20,6 +20,7 @@ from longway.nn.reasoning.priors import carry_over
 from longway.progress import Progress, silent
 from longway.settings import Settings
 from longway.training.fitting import schedule
+from longway.training.fitting.guidance.focus import Focus
 from longway.training.fitting.guidance.separation import Separation
 from longway.training.fitting.guidance.terms import Guidance
 from longway.training.fitting.guidance.trials import Restarts, Trial
@@ -108,6 +109,7 @@ class Trainer:
             self._separation = Separation(self.model, self._train)
             self.settings = self._separation.afterwards(settings, len(self._train))
         self._restarts = Restarts(self._trained, learner.perception, settings, self.trials, rebuild)
+        self._focus: Focus | None = None
 
     @property
     def _trains_priors(self) -> bool:
@@ -129,6 +131,8 @@ class Trainer:
         elif self._guidance is not None:
             # A trial warms up on the guidance alone.
             parts = [self._guidance] if self._guidance.warming_up else [*parts, self._guidance]
+        if self._focus is not None:
+            parts.append(self._focus)
 
         # The strategy adds rows from its memory, and the guidance adds annotated inputs.
         for part in parts:
@@ -158,10 +162,30 @@ class Trainer:
                     self._trial(self._guidance)
                 yield
             self._restarts.keep_best()
+            self._choose_focus()
         while len(self.history) < self.settings.epochs_for(len(self._train)):
             self._epoch()
             yield
         self._finish()
+
+    def _choose_focus(self) -> None:
+        """After the trials: if only the hard rows are left to learn, focus fewer epochs on them."""
+        if self._guidance is None or not self.trials or not self._learns_from_labels_alone:
+            return
+        best = min(self.trials, key=lambda trial: trial.score)
+        if best.conclusive and best.annotations == 1:
+            self._focus = self._guidance.focus()
+            epochs = self.settings.epochs_for(len(self._train), focused=True)
+            self.settings = self.settings.model_copy(update={"epochs": epochs})
+
+    @property
+    def _learns_from_labels_alone(self) -> bool:
+        """Whether a row's label loss says what it has to teach, and rows may be drawn by that."""
+        settings, own = self.settings, self.learner.components
+        others = settings.entropy or settings.reconstruction or own.terms or own.strategy
+        trusted = settings.contradictions != "noise" and settings.label_weight > 0
+        by_likelihood = settings.method == "dpl" and own.predictor is None
+        return by_likelihood and trusted and not others and not settings.balanced
 
     def _trial(self, guidance: Guidance) -> None:
         number, steps = self._restarts.begin(), self.settings.trial_steps
@@ -171,7 +195,8 @@ class Trainer:
             numbered = enumerate(batches, -guidance.warm_up_steps)
             self._descend(f"guided trial {number + 1}", numbered, steps, optimizer)
             guidance.swap_values()
-            self._restarts.end(*guidance.examine())
+            # In a stream, this task's labels do not show what a trial has kept of earlier ones.
+            self._restarts.end(*guidance.examine(may_conclude=self.lesson.task is None))
 
     def _separating_trial(self, separation: Separation) -> None:
         """It goes on for another leg of `trial_steps` while that helps, and then lets go."""
@@ -217,6 +242,8 @@ class Trainer:
                     self._guidance.swap_values()
             numbered = enumerate(self._batches(random), epoch * size)
             loss = self._descend("training", numbered, steps, self._optimizer)
+            if self._focus is not None:
+                self._focus.end_epoch()
             accuracies = self._validate((epoch + 1) * size)
         validation = {f"val_{name}": value for name, value in accuracies.items()}
         self.history.append({"epoch": epoch + 1, "loss": loss, **validation})
@@ -228,7 +255,10 @@ class Trainer:
         return self.learner.optimizers.new(self._trained, rate)
 
     def _batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        return map(self._train.batch, schedule.epoch_rows(self._train, self.settings, random))
+        if self._focus is None:
+            return map(self._train.batch, schedule.epoch_rows(self._train, self.settings, random))
+        steps = self.settings.steps_per_epoch(len(self._train))
+        return map(self._train.batch, self._focus.draw(steps, random, self.settings.device))
 
     def _descend(
         self,
@@ -325,6 +355,7 @@ class Trainer:
             objective=self._trained.state_dict(),
             optimizer=self._optimizer.state_dict() if self.history else {},
             strategy=self.learner.strategy.tensors,
+            focus={} if self._focus is None else self._focus.state_dict(),
         )
 
     def load_state_dict(
@@ -336,5 +367,9 @@ class Trainer:
         load_weights(self._trained, part_of(state, "objective"), place)
         self._restarts.load_state_dict(state)
         self.learner.strategy.tensors |= part_of(state, "strategy")
+        if history:
+            self._choose_focus()
+        if self._focus is not None:
+            self._focus.load_state_dict(part_of(state, "focus"))
         if moments := part_of(state, "optimizer"):
             self._optimizer.load_state_dict(moments)

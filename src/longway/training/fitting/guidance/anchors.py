@@ -41,6 +41,13 @@ class Anchors:
         self._modality_of = partial(perception.modality, index)
         self._neighbours = self._nearest(len(values), max(map(len, encoder.domains)))
 
+    @property
+    def can_be_checked(self) -> bool:
+        """Whether a memorised annotation would show: each scarce one has untaught neighbours."""
+        if not len(self._scarce):
+            return bool((self._sizes >= _SCARCE).all())
+        return bool(self._neighbours.shape[1] >= _TAUGHT)
+
     def inputs(self, items: Indices) -> Tensor:
         stack = torch.cat([column.take(items) for column in self._columns], -1)
         return stack / 255 if stack.dtype == torch.uint8 else stack

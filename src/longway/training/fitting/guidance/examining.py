@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from longway.data.examples import Examples
@@ -11,16 +12,28 @@ from longway.nn import Model, Perception
 from longway.nn.model import evaluating
 from longway.nn.reasoning.codec import on_device
 from longway.training.fitting.guidance.anchors import Anchors
-from longway.training.fitting.guidance.expectations import Expectations
+from longway.training.fitting.guidance.expectations import FLOOR, Expectations
 from longway.training.fitting.guidance.trials import Trial
 
 _WORST_LOSS = 5.0
 _CHECKED_INPUTS, _INPUTS_PER_BATCH = 2000, 256
 _FOLLOWED, _GENERALISED = 0.9, 0.6
+_EXPLAINED, _SHARE_OF_BLIND = 0.15, 1 / 16
+"""The label loss of a conclusive trial: at most so much, and such a share of a blind guess's."""
+IN_USE = 0.15
+"""A value is in use if it is predicted at least this often, as a share of what is expected."""
+
+Checked = tuple[NDArray[np.int64], NDArray[np.int64]]
+"""For some inputs of one encoder, `(inputs, concepts)`: their targets, and the predictions."""
 
 
 def examine(
-    model: Model, probe: Examples, expectations: Expectations, anchors: Mapping[int, Anchors]
+    model: Model,
+    probe: Examples,
+    expectations: Expectations,
+    anchors: Mapping[int, Anchors],
+    *,
+    may_conclude: bool = False,
 ) -> tuple[Trial, Tensor]:
     """How well the model does as it stands, and the concepts that it predicts on `probe`."""
     perception = model.perception
@@ -36,14 +49,55 @@ def examine(
         by_row, parts = torch.cat(losses).clamp(max=worst), expectations.engine.overlapping_parts
         # One unreadable grid breaks all of its parts, and would outweigh many that are read well.
         label_loss = by_row.median() / parts if parts else by_row.mean()
+        annotated = _checked(perception, anchors, neighbours=False)
+        alike = _checked(perception, anchors, neighbours=True)
         trial = Trial(
             label_loss=float(label_loss),
             frequency_loss=float(expectations.frequency_loss(joined)),
-            annotations=_agreement(perception, anchors, neighbours=False),
-            neighbours=_agreement(perception, anchors, neighbours=True),
+            annotations=_agreement(annotated),
+            neighbours=_agreement(alike),
         )
-    concepts = [_likeliest(perception, index, own).T.flatten() for index, own in enumerate(joined)]
-    return trial, torch.cat(concepts)
+    predicted = [_likeliest(perception, index, own) for index, own in enumerate(joined)]
+    trial.conclusive = (
+        may_conclude
+        and (trial.annotations or 0) >= _FOLLOWED
+        and all(own.can_be_checked for own in anchors.values())
+        and all(map(_generalises, [*annotated, *alike]))
+        and _uses_all_values(predicted, expectations)
+        and _explains_labels(model, trial, probe, expectations)
+    )
+    return trial, torch.cat([own.T.flatten() for own in predicted])
+
+
+def _explains_labels(
+    model: Model, trial: Trial, probe: Examples, expectations: Expectations
+) -> bool:
+    """A prior can excuse wrong concepts, and an approximate loss may hide them."""
+    if model.knowledge.priors or not expectations.engine.exact or trial.label_loss > _EXPLAINED:
+        return False
+    return trial.label_loss < _SHARE_OF_BLIND * expectations.blind_loss(probe)
+
+
+def _uses_all_values(predicted: list[Tensor], expectations: Expectations) -> bool:
+    """Whether no value seems merged. One that the labels all but rule out need not occur."""
+    for values, frequencies in zip(predicted, expectations.frequencies, strict=True):
+        for own, expected in zip(values.T, frequencies, strict=True):
+            shares = own.bincount(minlength=len(expected)) / len(own)
+            if (shares < IN_USE * (expected.cpu() - FLOOR / len(expected))).any():
+                return False
+    return True
+
+
+def _generalises(checked: Checked) -> bool:
+    """Whether each annotated value is the commonest prediction for the inputs that should have it.
+
+    A mean over all of them could hide the one annotation that rules out a shortcut.
+    """
+    return all(
+        np.bincount(predicted[targets == value]).argmax() == value
+        for targets, predicted in zip(checked[0].T, checked[1].T, strict=True)
+        for value in np.unique(targets[targets >= 0])
+    )
 
 
 def doubt(trial: Trial) -> str | None:
@@ -61,19 +115,27 @@ def doubt(trial: Trial) -> str | None:
     return None
 
 
-def _agreement(
+def _checked(
     perception: Perception, anchors: Mapping[int, Anchors], *, neighbours: bool
-) -> float | None:
-    """The share of annotated inputs, or of their untaught neighbours, predicted as annotated."""
-    hits = []
+) -> list[Checked]:
+    """The annotated inputs, or their untaught neighbours, of each encoder that has any."""
+    found = []
     for index, own in anchors.items():
         items, targets = own.held_out() if neighbours else (own.items, own.targets)
         sample = np.arange(0, len(items), 1 + len(items) // _CHECKED_INPUTS)
+        parts = []
         for start in range(0, len(sample), _INPUTS_PER_BATCH):
             chunk = sample[start : start + _INPUTS_PER_BATCH]
             outputs = _encode(perception, index, own.inputs(items[chunk]))
-            right = _likeliest(perception, index, outputs).numpy() == targets[chunk]
-            hits.append((right | (targets[chunk] < 0)).all(axis=1))
+            parts.append(_likeliest(perception, index, outputs).numpy())
+        if parts:
+            found.append((targets[sample], np.concatenate(parts)))
+    return found
+
+
+def _agreement(checked: list[Checked]) -> float | None:
+    """The share of the inputs that are predicted as annotated."""
+    hits = [((predicted == targets) | (targets < 0)).all(axis=1) for targets, predicted in checked]
     return float(np.concatenate(hits).mean()) if hits else None
 
 

@@ -24,6 +24,8 @@ from longway.nn.reasoning.logspace import divided
 _IMPLYING_ROWS, _COUNTED_ROWS = 200, 2000
 _LEAST_ROWS, _COUNTED_CELLS = 8, 2**28
 _EXPLAINED = 0.95
+FLOOR = 0.01
+"""This much of each concept's expected frequencies is spread evenly, so that none is 0."""
 
 
 class Expectations:
@@ -79,6 +81,16 @@ class Expectations:
         log_probs = self.engine.log_satisfied(*arguments, None, partial=False)
         return -without_misses(self._reasoner, log_probs)
 
+    @torch.no_grad()
+    def blind_loss(self, examples: Examples) -> float:
+        """The mean of `losses` for a model that takes all concept values for equally likely."""
+        found = []
+        for rows in np.array_split(np.arange(len(examples)), 1 + len(examples) // 256):
+            batch = codec.on_device(examples.observations(rows), self._device)
+            logits = uniform_logits(self._knowledge, len(rows), self._device)
+            found.append(self.losses(logits, batch))
+        return float(torch.cat(found).nan_to_num(posinf=0).mean())
+
     def _uninformed(self, examples: Examples) -> tuple[Tensor, Tensor]:
         """`arguments` with the labels of `examples`, and all concept values equally likely."""
         batch = codec.on_device(examples.observations(np.arange(len(examples))), self._device)
@@ -96,7 +108,8 @@ class Expectations:
                 torch.stack([shares[self._columns(slot)] for slot in slots]).mean(0)
                 for slots in outputs
             ]
-            frequencies.append([functional.normalize(m + 0.01 / len(m), p=1, dim=0) for m in means])
+            floored = (mean + FLOOR / len(mean) for mean in means)
+            frequencies.append([functional.normalize(mean, p=1, dim=0) for mean in floored])
         return frequencies
 
     def frequency_loss(self, outputs: Sequence[Tensor], *, covering: bool = False) -> Tensor:

@@ -37,8 +37,6 @@ _JOINT_VALUES = 100
 _INPUTS_PER_BATCH, _CROWDED_FROM = 128, 48
 _PROBE_ROWS = 1000
 _MOST_COMPANY = 512
-_IN_USE = 0.15
-"""A value is in use if it is predicted at least this often, as a share of what is expected."""
 _EXPLAINED, _NEARLY_EXPLAINED = 0.07, 0.12
 """Label losses that leave little room for a merge: after `let_go`, and while the terms compete."""
 
@@ -232,7 +230,7 @@ class Separation(LossPart):
                     joint = joint * len(encoder.domains[output]) + values[:, slots].T
                 counts = joint.flatten().bincount(minlength=len(expected)).to(expected)
                 shares.append(counts / counts.sum())
-                unused += int((shares[-1] < _IN_USE * expected).sum())
+                unused += int((shares[-1] < examining.IN_USE * expected).sum())
                 columns += list(joint)
             spread += float(self._spread(index, shares))
         explained = trial.label_loss <= (_NEARLY_EXPLAINED if self._active else _EXPLAINED)

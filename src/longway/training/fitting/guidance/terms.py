@@ -20,6 +20,7 @@ from longway.settings import Settings
 from longway.training.fitting.guidance import examining
 from longway.training.fitting.guidance.anchors import Anchors
 from longway.training.fitting.guidance.expectations import Expectations
+from longway.training.fitting.guidance.focus import Focus
 from longway.training.fitting.guidance.swapping import swap_values
 from longway.training.fitting.guidance.trials import Recipe, Trial, recipe_for
 from longway.training.fitting.preparing import Lesson
@@ -125,9 +126,14 @@ class Guidance(LossPart):
         if self._swaps:
             swap_values(self._model, self._train, self._expectations)
 
-    def examine(self) -> tuple[Trial, Tensor]:
+    def examine(self, *, may_conclude: bool = False) -> tuple[Trial, Tensor]:
         """How well the model does as it stands, and the concepts that it predicts on some rows."""
-        return examining.examine(self._model, self._probe, self._expectations, self._anchors)
+        return examining.examine(
+            self._model, self._probe, self._expectations, self._anchors, may_conclude=may_conclude
+        )
+
+    def focus(self) -> Focus:
+        return Focus(len(self._train), self._expectations.losses)
 
     def doubt(self) -> str | None:
         return examining.doubt(self.examine()[0])

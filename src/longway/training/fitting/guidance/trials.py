@@ -36,7 +36,8 @@ class Trial(BaseModel):
     unexplained: float = 0.0
     """In such a trial, the share of the inputs' appearance that their values do not explain."""
     conclusive: bool = False
-    """Whether such a trial explains the labels with every joint value in use."""
+    """Whether no other trial is needed: it explains the labels with every value in use, and any
+    annotations hold for the inputs that look like them."""
 
     @property
     def agreement(self) -> float:
@@ -149,14 +150,16 @@ class Restarts:
 
     @property
     def settled(self) -> bool:
-        """Whether the trials are spent, or the best is convincing and another has its concepts."""
+        """Whether the trials are spent, or the best is conclusive, or another confirms it."""
         if len(self._trials) >= self._settings.restarts:
+            return True
+        if self._trials and self._trials[self._best_number].conclusive:
             return True
         if len(self._trials) < _LEAST_TRIALS and not any(t.conclusive for t in self._trials):
             return False
         best = self._concepts[str(self._best_number)]
         if (trial := self._trials[self._best_number]).unused is not None:
-            return trial.conclusive or self._separation_confirmed(trial, best)
+            return self._separation_confirmed(trial, best)
         shares = [float((found == best).float().mean()) for found in self._concepts.values()]
         confirmed = sum(share >= _SAME_CONCEPTS for share in shares) >= 2
         return confirmed and self._trials[self._best_number].agreement >= _CONVINCING
