@@ -1,4 +1,4 @@
-"""What saves time in training: its own Adam, conclusive trials, and the focus on hard rows."""
+"""What saves time in training and teaching."""
 
 import copy
 import subprocess
@@ -180,3 +180,14 @@ def test_the_default_number_of_steps(options, steps):
     with pytest.raises(KeyboardInterrupt):
         lw.train(TASK, annotated(), progress=stop, **LINEAR | options | {"epochs": None})
     assert totals == [steps]
+
+
+@pytest.mark.slow
+def test_a_teacher_can_take_the_rows_that_were_read_already(tmp_path):
+    table, stages = tmp_path / "data.csv", []
+    lw.data.save_table(tasks.biased_examples().keep_annotations(rate=0), table)
+    run = lw.train(TASK, table, encoders=tasks.linear, **QUICK)
+    examples, expected = run.read(table), lw.teaching.Teacher(run, table).ask()
+    run.progress = lambda stage, *_: stages.append(stage)
+    assert lw.teaching.Teacher(run, table, examples=examples).ask() == expected != []
+    assert "reading inputs" not in stages

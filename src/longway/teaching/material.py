@@ -41,16 +41,17 @@ class Material:
         train: the training rows of them all, with their inputs, lengths and annotations alone.
     """
 
-    def __init__(self, run: Run, data: Data) -> None:
+    def __init__(self, run: Run, data: Data, examples: Examples | None = None) -> None:
         self.knowledge = run.knowledge
         self._table = table_in(run.knowledge, data) if is_table(data) else None
-        self.tasks = _read_tasks(run, data if self._table is None else self._table)
+        source = data if self._table is None else self._table
+        self.tasks = _read_tasks(run, source if examples is None else examples)
         parts = (with_annotations_used(t.split("train"), run.settings) for t in self.tasks.values())
         self.training = [part for part in parts if len(part)]
         """The training rows of each task that has any."""
         if not self.training:
-            source = next(iter(self.tasks.values())).source
-            raise DataError(f"{source}: no row has the split 'train', so none can be asked about.")
+            name = next(iter(self.tasks.values())).source
+            raise DataError(f"{name}: no row has the split 'train', so none can be asked about.")
         self.train = Examples.joined([_bare(part, run.knowledge) for part in self.training])
         self.inputs: dict[str, Input] = {item.name: item for item in run.knowledge.declared.inputs}
         self.shapes = self.train.shapes

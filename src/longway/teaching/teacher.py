@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from longway.data.examples import Examples
 from longway.data.loading import Data
 from longway.errors import LongwayError
 from longway.knowledge.variables import Value
@@ -30,12 +31,15 @@ class Teacher:
     """Teaches one run on one table. For many rounds it is faster than `Run.ask` and `Run.answer`.
 
     Every answer is written to the run's folder, if it has one, before anything is made of it.
+
+    Args:
+        examples: the table's rows, if the run has read them already. They are not read again.
     """
 
-    def __init__(self, run: Run, data: Data) -> None:
+    def __init__(self, run: Run, data: Data, *, examples: Examples | None = None) -> None:
         self.run = run.evaluated()
         self._keeper = Keeper(run)
-        self.material = Material(run, data)
+        self.material = Material(run, data, examples)
         self.pupil = Pupil(run, self.material)
         self._saved = digest_of(run.model)
 
