@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 import longway
+from longway.cli.allocator import keep_freed_memory
 from longway.cli.collector import spare_imports
 from longway.errors import LongwayError
 
@@ -58,6 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 if `audit --strict` fails, and 2 on bad input."""
     if arguments is None:  # the process is the command's own
         spare_imports()
+        keep_freed_memory()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

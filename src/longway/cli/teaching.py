@@ -56,7 +56,7 @@ def teach(
     with Page(port) as page:  # a port that is taken is found out before the training
         run = _run_to_teach(task, data, out, encoder, function, overwrite, passed(settings))
         with progress_bars() as run.progress:
-            teacher = lw.teaching.Teacher(run, data)
+            teacher = lw.teaching.Teacher(run, data, examples=run.examples)
             teacher.settle()
         run.progress = silent
         page.serve(teacher, ready=partial(_announce, browser=browser))

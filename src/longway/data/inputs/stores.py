@@ -13,12 +13,15 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from longway.data.inputs.modalities.base import Access, Decoded, Decoder, InputFormat
 from longway.data.inputs.modalities.columns import Encoded, Features
 from longway.data.inputs.sources import ABSENT, FeatureColumns, Indices, Row, Source
 from longway.errors import DataError
+
+_MOST_MAPPED = 2**26
 
 
 class Store(Protocol):
@@ -101,6 +104,7 @@ class Spool:
     def __init__(self, decoding: Decoding) -> None:
         self._decoding, self.source = decoding, decoding.source
         self._dtype: np.dtype[Any] | None = None
+        self._mapped: NDArray[Any] | None = None
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
@@ -113,7 +117,7 @@ class Spool:
             self._dtype = item.numpy().dtype
         if (self._dtype == np.uint8) != (item.dtype == torch.uint8):
             item = item / 255 if item.dtype == torch.uint8 else (item * 255).round().clamp(0, 255)
-        content = item.numpy().astype(self._dtype).tobytes()
+        content, self._mapped = item.numpy().astype(self._dtype).tobytes(), None
         try:
             self._file.seek(index * len(content))
             while content:  # a disk that fills takes a part, and raises only at the next write
@@ -123,12 +127,16 @@ class Spool:
             raise DataError(f"{tempfile.gettempdir()}: {cause}") from None
 
     def take(self, indices: Indices) -> Tensor:
-        items = np.empty((len(indices), *self._decoding.format.shape), self._dtype)
-        # Through a map, since a DataLoader's workers would move each other's file position.
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            for item, index in zip(items, indices.tolist(), strict=True):
-                item.data.cast("B")[:] = content[index * item.nbytes : (index + 1) * item.nbytes]
-        return torch.from_numpy(items)
+        """Through a map, since a DataLoader's workers would move each other's file position.
+
+        Only a small map is kept, since the pages that it has read count as the process's memory.
+        """
+        if (items := self._mapped) is None:
+            content = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            items = np.frombuffer(content, self._dtype).reshape(-1, *self._decoding.format.shape)
+            if items.nbytes <= _MOST_MAPPED:
+                self._mapped = items
+        return torch.from_numpy(items[indices])
 
     def original(self, index: int) -> Any:
         return self._decoding.original(index)

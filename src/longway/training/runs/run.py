@@ -71,6 +71,7 @@ class Run(Readable):
         model: a `longway.nn.Model`, in evaluation mode.
         record: the settings, versions, trials, history and warnings.
         reconstruction: the decoders, if it has just been trained with any. They are not stored.
+        examples: all rows as they were read, if it has just been trained on one task.
         backbone: set it to allow the download of the run's backbone.
         progress: told how reading new data goes.
         path: the folder that it was loaded from or trained in, if any. `answer` updates that.
@@ -90,6 +91,7 @@ class Run(Readable):
         self.knowledge = model.knowledge
         self.settings = settings_of(record)
         self.reconstruction: Reconstruction | None = None
+        self.examples: Examples | None = None
         self.backbone: Backbones = None
         self.progress: Progress = silent
         self._support, self._evaluation = support, evaluation
@@ -101,6 +103,7 @@ class Run(Readable):
     def __getstate__(self) -> dict[str, Any]:
         """A pickled run takes its evaluation along, and not the data."""
         state = vars(self.evaluated()) | {"_evaluation": None, "_doubt": None, "progress": silent}
+        state["examples"] = None
         if self._stream_state is not None:
             state["_stream_state"] = partial(dict, self._stream_state())
         return state

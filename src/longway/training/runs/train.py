@@ -111,7 +111,8 @@ def train(
         raise LongwayError("init must be a Run or a run folder. Pass a network as encoders.")
     if out is not None and not overwrite:
         reader.formats |= formats_to_resume(out)
-    lesson = prepare(read_examples(task, data, reader=reader), chosen, support)
+    as_read = read_examples(task, data, reader=reader)
+    lesson = prepare(as_read, chosen, support)
     reader.require_wishes_met()
     examples = lesson.examples
 
@@ -135,6 +136,7 @@ def train(
         seen = fingerprint.of_training_rows().input_digests
         run = Run(model, record, lesson.support, evaluation, seen, None, doubt)
         run.reconstruction, run.answers = learner.reconstruction, answers
+        run.examples = as_read
         run.path = None if out is None else Path(out).absolute()
         if folder is not None:
             run.finish(folder)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from longway.data.inputs.decoding.arrays import ARRAY_VALUES, arranged, as_array, is_npy
+from longway.data.inputs.decoding.small_png import read_small_png
 from longway.errors import DataError
 
 Picture = Image.Image | NDArray[Any]
@@ -41,6 +42,8 @@ def read_picture(value: Any) -> Picture:
         if array.ndim != 3:
             raise DataError(f"has the shape {array.shape}, which is not that of an image.")
         return array
+    if isinstance(value, os.PathLike) and (small := read_small_png(value)) is not None:
+        return small
     with _reading():
         if isinstance(value, os.PathLike) and (deep := _past_pillow(value)) is not None:
             return deep
