@@ -9,6 +9,7 @@ import torch
 from longway.cli import main
 from longway.data import ImagePool
 from longway.knowledge.compiler import ordering
+from longway.nn import Reasoner
 
 torch.set_num_threads(1)
 OUTSIDE_DATA = os.environ.get("LONGWAY_DATA")
@@ -51,6 +52,17 @@ def any_order(seed, monkeypatch):
 
     if seed % 3 == 0:
         monkeypatch.setattr(ordering, "candidates", shuffled)
+
+
+@pytest.fixture
+def as_on_a_device(monkeypatch):
+    """The CPU rounds and draws as the stand-in device does, so that whole runs can be compared.
+
+    It takes the plain path, and its random numbers do not depend on their precision.
+    """
+    rand = torch.rand
+    monkeypatch.setattr(torch, "rand", lambda *a, dtype=None, **own: rand(*a, **own).to(dtype))
+    monkeypatch.setitem(Reasoner.__init__.__kwdefaults__, "kernel", False)
 
 
 @pytest.fixture

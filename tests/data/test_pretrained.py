@@ -11,6 +11,7 @@ import simulated
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from standin import StandIn
 
 import longway as lw
 from longway.data.pretrained import Backbone, Pin
@@ -158,6 +159,16 @@ def test_features_are_silent_and_do_not_depend_on_the_batch(build, capfd, caplog
     assert (*capfd.readouterr(), caplog.text) == ("", "", "")
     assert torch.equal(random_state, torch.get_rng_state())
     assert verbosity == transformers.logging.get_verbosity()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize(("kind", "name"), [(k, n) for k, names in READS.items() for n in names])
+def test_features_on_a_device(build, kind, name, device):
+    _, backbone = build(name)
+    expected = backbone.embed(kind, INPUTS[kind])
+    with StandIn(device):
+        assert close(Backbone(backbone.name, device=device).embed(kind, INPUTS[kind]), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -115,7 +115,7 @@ class Explainer:
             by_slot = layout.by_slot(layout.log_probabilities(self._distribution.flat()))
             best = likeliest(by_slot, k)
             vectors, log_probs = best[0].T, by_slot.gather(2, best).sum(1)
-        chances = log_probs[0].double().exp().clamp(max=1).tolist()
+        chances = log_probs[0].cpu().double().exp().clamp(max=1).tolist()
         ranked = zip(vectors.int().cpu().numpy(), chances, log_probs[0].isfinite(), strict=True)
         return [(vector, chance) for vector, chance, possible in ranked if possible]
 
