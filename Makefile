@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+LOWEST := .venv-lowest
 # Containers often set this, and each process that a test starts would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs lint long quick test types
+.PHONY: demo docs lint long lowest quick test types venv
 
 demo: .venv/.installed
 	$(BIN)/longway demo
@@ -19,6 +20,13 @@ long: .venv/.installed-dev
 quick: lint
 	$(BIN)/pytest -q -n 2 -m "not slow and not long"
 
+# Old releases call what their own dependencies have since deprecated, which is no error of ours.
+lowest:
+	@sh .ci/venv "$(PYTHON)" $(LOWEST)
+	$(LOWEST)/bin/python tests/lowest.py > $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/python -m pip install --requirement $(LOWEST)/requirements.txt --editable .
+	$(LOWEST)/bin/pytest -q -n 2 -m "not long" -W ignore::DeprecationWarning
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,13 +38,22 @@ types: .venv/.installed-dev
 docs: .venv/.installed-dev
 	$(BIN)/python docs/api.py
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+venv:
+	@sh .ci/venv "$(PYTHON)" .venv
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+define announce
+@if [ "$$(uname)" = Linux ] && [ ! -e $(BIN)/torchrun ] && [ -z "$$PIP_EXTRA_INDEX_URL" ]; then \
+	echo "On Linux, PyPI's torch comes with several GB of CUDA libraries. For the CPU build, stop and run:"; \
+	echo "    PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu make $(MAKECMDGOALS)"; \
+fi
+endef
+
+.venv/.installed: pyproject.toml constraints.txt | venv
+	$(announce)
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.installed-dev: pyproject.toml constraints.txt | venv
+	$(announce)
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.installed
