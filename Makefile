@@ -25,7 +25,7 @@ lowest:
 	@sh .ci/venv "$(PYTHON)" $(LOWEST)
 	$(LOWEST)/bin/python tests/lowest.py > $(LOWEST)/requirements.txt
 	$(LOWEST)/bin/python -m pip install --requirement $(LOWEST)/requirements.txt --editable .
-	$(LOWEST)/bin/pytest -q -n 2 -m "not long" -W ignore::DeprecationWarning
+	$(LOWEST)/bin/pytest -q -n 2 -m "not long" -W ignore::DeprecationWarning -W ignore::FutureWarning
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -60,7 +60,12 @@ def as_on_a_device(monkeypatch):
 
     It takes the plain path, and its random numbers do not depend on their precision.
     """
-    rand = torch.rand
+    rand, exponential = torch.rand, torch.Tensor.exponential_
+
+    def in_float32(tensor, **options):
+        return tensor.copy_(exponential(tensor.float(), **options))
+
+    monkeypatch.setattr(torch.Tensor, "exponential_", in_float32)
     monkeypatch.setattr(torch, "rand", lambda *a, dtype=None, **own: rand(*a, **own).to(dtype))
     monkeypatch.setitem(Reasoner.__init__.__kwdefaults__, "kernel", False)
 

@@ -36,8 +36,10 @@ def inputs_of(examples):
 @pytest.mark.parametrize(("low", "high"), [(0, 4095), (32768, 34815), (0, 65535)])
 def test_sixteen_bits_fill_the_scale(tmp_path, table, low, high, ending, channels):
     samples = np.dstack([(low + (high - low) * RAMP).round().astype("u2")] * channels).squeeze()
-    encode = imagecodecs.png_encode if ending == "png" else imagecodecs.tiff_encode
-    (tmp_path / f"a.{ending}").write_bytes(encode(samples))
+    if ending == "png":
+        (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(samples))
+    else:
+        tifffile.imwrite(tmp_path / "a.tif", samples, compression="lzw")
     assert np.allclose(inputs_of(read_examples(TASK, table(f"a.{ending}")))[0], RAMP, atol=3e-4)
 
 

@@ -161,6 +161,14 @@ def test_features_are_silent_and_do_not_depend_on_the_batch(build, capfd, caplog
     assert verbosity == transformers.logging.get_verbosity()
 
 
+def test_features_need_no_cache(build, tmp_path, monkeypatch):
+    build("bert")
+    monkeypatch.setenv("LONGWAY_CACHE", str(tmp_path / ("x" * 300)))
+    rows = [{"left": "a b", "right": "c", "y": 3}] * 4
+    run = lw.train(simulated.task("text"), rows, backbone=str(tmp_path / "model"), epochs=1)
+    assert len(run.predict(rows)["y"]) == 4
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize(("kind", "name"), [(k, n) for k, names in READS.items() for n in names])
