@@ -14,6 +14,7 @@ import pytest
 import simulated
 import soundfile
 import tasks
+from playwright.sync_api import expect
 
 import longway as lw
 
@@ -140,7 +141,7 @@ def test_a_person_can_read_hear_or_see_the_input(teach, page, tmp_path, modality
     else:
         sound = page.locator("#shown audio")
         page.keyboard.press("Space")
-        page.wait_for_function("() => document.querySelector('#shown audio').currentTime > 0")
+        expect(sound).not_to_have_js_property("currentTime", 0, timeout=30_000)
         seconds = soundfile.info(tmp_path / row[side]).duration
         assert sound.evaluate("audio => audio.duration") == pytest.approx(seconds, abs=0.01)
 
