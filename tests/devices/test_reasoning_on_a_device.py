@@ -189,11 +189,15 @@ def every_answer(reasoner, task, device, *, mixture):
     }
 
 
-def cases(is_brief, engines=ENGINES):
+def cases(brief, engines=ENGINES):
+    """All are long but, on the device `brief`, one engine's tasks and one task's engines."""
+
+    def marks(task, engine, name):
+        is_brief = name == brief and (engine == "diagram" or task == "several labels fit")
+        return [] if is_brief else pytest.mark.long
+
     return [
-        pytest.param(
-            task, engine, name, marks=[] if is_brief(task, engine, name) else pytest.mark.long
-        )
+        pytest.param(task, engine, name, marks=marks(task, engine, name))
         for task in TASKS
         for engine in engines
         for name in ("cuda", "mps")
@@ -201,12 +205,8 @@ def cases(is_brief, engines=ENGINES):
     ]
 
 
-def on_mps_one_engine_or_one_task(task, engine, name):
-    return name == "mps" and (engine == "diagram" or task == "several labels fit")
-
-
 @pytest.mark.parametrize("mixture", [False, pytest.param(True, marks=pytest.mark.long)])
-@pytest.mark.parametrize(("task", "engine", "name"), cases(on_mps_one_engine_or_one_task))
+@pytest.mark.parametrize(("task", "engine", "name"), cases("mps"))
 def test_every_query(task, engine, name, mixture, monkeypatch):
     reasoner = reasoner_for(task, engine, monkeypatch)
     mixture = mixture and bool(reasoner.knowledge.shown)
@@ -231,7 +231,7 @@ def test_a_reasoner_that_was_not_moved_follows_its_logits(engine, monkeypatch):
 
 @pytest.mark.parametrize(
     ("task", "engine", "name"),
-    cases(lambda *case: case[2] == "cuda", [e for e in ENGINES if e not in ON_THE_HOST]),
+    cases("cuda", [e for e in ENGINES if e not in ON_THE_HOST]),
 )
 def test_a_step_never_makes_the_host_wait(task, engine, name, monkeypatch):
     reasoner = reasoner_for(task, engine, monkeypatch)
