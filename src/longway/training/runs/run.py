@@ -17,7 +17,7 @@ from longway.data.examples import SPLITS, Examples
 from longway.data.inputs.choosing import Wishes
 from longway.data.inputs.reader import InputReader
 from longway.data.loading import Data, read_examples, read_table_examples
-from longway.errors import LongwayError
+from longway.errors import DataError, LongwayError
 from longway.explaining import Explanation
 from longway.explaining.searches import DEFAULT_SECONDS
 from longway.knowledge import Knowledge
@@ -45,7 +45,7 @@ from longway.training.runs.following import following, rescore
 from longway.training.runs.opening import stored_evaluation, stored_model, stored_state
 from longway.training.runs.reading import one_row, with_concepts
 from longway.training.runs.record import Record, settings_of
-from longway.training.runs.writing import Start, writing
+from longway.training.runs.writing import Start, check_output, writing
 from longway.training.scoring.evaluation import Evaluation, evaluate
 from longway.training.scoring.explanations import Explainer
 from longway.training.scoring.predictions import predict, scores
@@ -55,6 +55,7 @@ from longway.training.scoring.verdicts import Method
 
 if TYPE_CHECKING:
     from longway.teaching import Outcome
+    from longway.training.exporting.signature import Exported
 
 _SHOWN = {
     "label_accuracy": "label accuracy",
@@ -350,6 +351,51 @@ class Run(Readable):
         examples = read_table_examples(self.knowledge, table, labelled=False, reader=self.reader())
         found = predict(self.model, examples)
         return found.positions, found.confidence
+
+    def export(
+        self,
+        path: files.StrPath,
+        *,
+        task: Task | None = None,
+        probabilities: bool = False,
+        overwrite: bool = False,
+    ) -> Exported:
+        """Write one file that computes what `predict` does, for any batch and without longway.
+
+        The file is compared with the model before it is put in place. The result, and the file
+        itself, describe its inputs and outputs.
+
+        Args:
+            path: it ends in `.pt2`, for `torch.export.load`, or in `.onnx`.
+            task: as for `predict`.
+            probabilities: add an output `NAME_probabilities`, with one for each value.
+            overwrite: replace a file that is there.
+        """
+        from longway.training.exporting.exporter import export, writer_for
+
+        check_output(path, [task, self.record.data])
+        write = writer_for(Path(path), overwrite=overwrite)
+        model, cautions = self._under(task), []
+        if probabilities:
+            require_few_values(model.knowledge)
+        if not self.answers.ledger.applied:
+            cautions.append("The latest answers are not applied yet. `longway ask` does that.")
+        try:
+            return export(
+                model,
+                self.record.inputs,
+                self.doubt,
+                Path(path),
+                write,
+                probabilities=probabilities,
+                cautions=cautions,
+                progress=self.progress,
+            )
+        except DataError:
+            raise
+        except LongwayError as error:
+            name = self.path or "this run"
+            raise LongwayError(f"{name} cannot be exported: {error}") from error.__cause__
 
     # Teaching
 

@@ -51,7 +51,7 @@ class _Alike(nn.Module):
         return logits.flatten(0, 1), evidence[:, observed].flatten(0, 1)
 
     def by_part(self, result: Tensor) -> Tensor:
-        return result.reshape(len(result) // self.count, self.count, *result.shape[1:])
+        return result.unflatten(0, (result.shape[0] // self.count, self.count))
 
 
 class _Product(nn.Module):
@@ -218,7 +218,7 @@ def _messages(group: _Alike, found: Marginals, prior: Tensor, layout: Layout) ->
     """For each column, the sum over the group's parts of log(posterior / prior)."""
     ratios = group.by_part(divided(divided(found.concepts, found.total[:, None]), prior)).flatten(1)
     columns = group.columns.to(ratios.device).flatten()
-    return ratios.new_zeros(len(ratios), layout.concept_columns).index_add(1, columns, ratios)
+    return ratios.new_zeros(ratios.shape[0], layout.concept_columns).index_add(1, columns, ratios)
 
 
 def _label_shares(group: _Alike, found: Marginals) -> dict[int, Masses]:

@@ -52,7 +52,7 @@ class Convolved(Engine):
         """`(rows, addends, joint values)`."""
         padded = functional.pad(functional.pad(log_probs, (0, 1)), (0, 1), value=-math.inf)
         columns = self.columns.to(padded.device)
-        return padded.index_select(1, columns.flatten()).reshape(len(padded), *columns.shape).sum(3)
+        return padded.index_select(1, columns.flatten()).unflatten(1, columns.shape).sum(3)
 
     def _terms(self, addends: Tensor) -> Tensor:
         """`(rows, addends, values)`."""
@@ -61,12 +61,12 @@ class Convolved(Engine):
         starts = self._width * torch.arange(addends.shape[1], device=addends.device)
         places = (self.values.to(addends.device) + starts[:, None]).reshape(1, -1)
         terms = scatter_logsumexp(addends.flatten(1), places, len(starts) * self._width)
-        return terms.reshape(len(terms), len(starts), self._width)
+        return terms.unflatten(1, (len(starts), self._width))
 
     def _scores(self, log_probs: Tensor, evidence: Tensor, *, weighted: bool) -> Tensor:
         """The log weight of each case, apart from its sum: `(rows, cases)`."""
         layout, cases = self.layout, self.cases.to(log_probs.device)
-        scores = log_probs.new_zeros(len(log_probs), len(cases))
+        scores = log_probs.new_zeros(log_probs.shape[0], len(cases))
         if weighted and not self._deterministic:
             scores = scores - self.divisors.to(scores).log()
         for slot, positions in zip(self._others, cases.T, strict=True):
@@ -185,7 +185,7 @@ class Convolved(Engine):
 
         columns = self.columns.to(device)[torch.arange(addends.shape[1], device=device), joint]
         chosen = torch.zeros(
-            len(logits), layout.concept_columns + 2, dtype=torch.bool, device=device
+            logits.shape[0], layout.concept_columns + 2, dtype=torch.bool, device=device
         )
         chosen = chosen.scatter(1, columns.flatten(1), True)[:, :-2]
         found = functional.pad(layout.positions(chosen), (0, len(layout.sizes) - layout.concepts))
