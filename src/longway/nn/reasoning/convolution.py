@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from longway.nn.reasoning.logspace import is_eager, logsumexp, with_gumbel
+from longway.nn.reasoning.logspace import has_open_batch, is_eager, logsumexp, with_gumbel
 
 _TRUSTED = 1e-7
 """A share of the tilted mass that is at least 10^7 times the FFT's rounding error."""
@@ -55,7 +55,7 @@ def log_expectation(terms: Tensor, weights: Tensor) -> Tensor:
 
 def rough_log_distribution(terms: Tensor, length: int) -> Tensor:
     """log P(each sum), for terms that add up to 1. A probability below 1e-12 may come out as 0."""
-    if not (_suits_fft(terms) and len(terms)):
+    if not (has_open_batch(terms) or (_suits_fft(terms) and len(terms))):
         return tree(terms)[-1][:, 0, :length]
     chances = _by_fft(terms.exp(), length)
     noise = chances < _NOISE
@@ -102,7 +102,12 @@ def _by_fft(chances: Tensor, length: int) -> Tensor:
             chances = torch.cat([chances, certain_zero], 1)
         width = 2 * chances.shape[2] - 1
         size = next_fast_len(width, real=True)
-        left, right = torch.fft.rfft(chances, size).unflatten(1, (-1, 2)).unbind(2)
+        if has_open_batch(chances):  # ONNX slices no complex tensor, and is slow at other sizes
+            size = 1 << (width - 1).bit_length()
+            padded = functional.pad(chances, (0, size - chances.shape[2]))
+            left, right = (torch.fft.rfft(padded[:, start::2]) for start in (0, 1))
+        else:
+            left, right = torch.fft.rfft(chances, size).unflatten(1, (-1, 2)).unbind(2)
         chances = torch.fft.irfft(left * right, size)[..., : min(width, length)]
     return chances[:, 0, :length]
 
@@ -162,12 +167,15 @@ def _convolve(left: Tensor, right: Tensor, reduce: Reduce) -> Tensor:
         if is_eager(padded):
             windows = padded.unfold(-1, width, 1)
         else:  # vmap has no rule for the gradient of that view
-            windows = padded[..., torch.arange(padded.shape[-1]).unfold(0, width, 1)]
+            starts = torch.arange(padded.shape[-1] - width + 1)
+            windows = padded[..., starts[:, None] + torch.arange(width)]
         return reduce(windows + block.flip(-1)[..., None, :], -1)
 
     tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
     recomputed = tracked and is_eager(left) and left.shape[-1] * right.numel() > _KEPT_CELLS
-    size = max(1, min(_BLOCK, _KEPT_CELLS // max(1, 2 * right.numel())))
+    size = _BLOCK
+    if not has_open_batch(right):
+        size = max(1, min(size, _KEPT_CELLS // max(1, 2 * right.numel())))
     total: Tensor | None = None
     for block in left.split(size, -1):
         if recomputed:

@@ -162,7 +162,7 @@ class _Numbers(Entry):
             recipe += " If it has up to 4 channels, they come first."
         dtype = torch.float32 if own.scales is None else torch.float64
         super().__init__("array", dtype, own.shape, recipe)
-        self.scaling = own.scales and _Scaling(own.scales)
+        self.scaling = None if own.scales is None else _Scaling(own.scales)
 
     def forward(self, items: Tensor) -> Tensor:
         return items if self.scaling is None else self.scaling(items).float()
@@ -196,7 +196,7 @@ class _Columns(Entry):
         for index, categories in own.categories.items():
             columns[index].categories = list(categories.names)
         super().__init__("columns", torch.float64, (len(columns),), recipe, columns=columns)
-        self.scaling = own.scales and _Scaling(own.scales)
+        self.scaling = None if own.scales is None else _Scaling(own.scales)
         self._counts = {index: len(found.names) for index, found in own.categories.items()}
 
         numeric = [index for index in range(len(columns)) if index not in own.categories]

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -15,15 +16,13 @@ from torch import nn
 
 from longway import files
 from longway.data.inputs.modalities.base import InputFormat
-from longway.errors import DataError, LongwayError
+from longway.errors import DataError, LongwayError, listing
 from longway.nn import Model
 from longway.nn.model import evaluating
-from longway.nn.predictors.by_rules import ByRules
-from longway.nn.reasoning.engines.by_label import PerLabel
-from longway.nn.reasoning.engines.factored import Factored
-from longway.nn.reasoning.engines.sampled import Sampled
+from longway.nn.reasoning.launching import without_kernel
 from longway.progress import Progress
 from longway.training.exporting.checking import BATCH_SIZES, largest_difference
+from longway.training.exporting.engines import INSTEAD, require_plain_tensors, with_labels_open
 from longway.training.exporting.serving import Serving
 from longway.training.exporting.signature import Exported, Signature
 from longway.training.exporting.tracing import Predict, Program, traced, write_pt2
@@ -32,7 +31,7 @@ from longway.training.scoring.rivals import Doubt
 Writer = Callable[[Program, Signature, Path], Predict]
 
 _STAGE, _STEPS = "exporting", 3
-_INSTEAD = "Serve it with `longway predict` or `Run.predict` instead"
+_ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
 def writer_for(path: Path, *, overwrite: bool) -> Writer:
@@ -45,13 +44,13 @@ def writer_for(path: Path, *, overwrite: bool) -> Writer:
         raise DataError(f"{path} exists. Choose another name, or pass --overwrite.")
     if suffix == ".pt2":
         return write_pt2
-    try:
-        from longway.training.exporting.onnx_files import write_onnx
-    except ImportError as error:
+    if missing := [name for name in _ONNX_PACKAGES if find_spec(name) is None]:
         raise LongwayError(
-            f'{path}: ONNX needs {error.name}: pip install "longway[onnx]". A .pt2 file needs no '
-            "extra."
-        ) from None
+            f'{path}: ONNX needs {listing(missing)}: pip install "longway[onnx]". A .pt2 file '
+            "needs no extra."
+        )
+    from longway.training.exporting.onnx_files import write_onnx
+
     return write_onnx
 
 
@@ -67,10 +66,10 @@ def export(
     progress: Progress,
 ) -> Exported:
     """Any `LongwayError` but a `DataError` has the cause alone, for the caller to name the run."""
-    _require_plain_tensors(model)
+    require_plain_tensors(model)
     if model.perception.order.device.type != "cpu":
         model = copy.deepcopy(model).cpu()
-    with evaluating(model), torch.no_grad():
+    with evaluating(model), torch.no_grad(), without_kernel():
         serving = Serving(model, formats, doubt, probabilities=probabilities)
         signature = Signature(
             versions={name: metadata.version(name) for name in ("longway", "torch")},
@@ -82,7 +81,7 @@ def export(
         with files.replacing(path) as scratch:
             scratch.touch()  # a place that cannot be written is refused before the slow work
             progress(_STAGE, 0, _STEPS)
-            with _quietly(), _explaining(_untraceable):
+            with _quietly(), _explaining(_untraceable), with_labels_open(model):
                 program = traced(serving)
             progress(_STAGE, 1, _STEPS)
             with _quietly(), _explaining(_untranslatable if path.suffix != ".pt2" else _cause):
@@ -92,26 +91,6 @@ def export(
                 difference = largest_difference(serving, exported)
             progress(_STAGE, 3, _STEPS)
     return Exported(path, signature, BATCH_SIZES, difference)
-
-
-def _require_plain_tensors(model: Model) -> None:
-    """Refuse the inference that runs a solver, a compiler or Python for each batch."""
-    if not isinstance(model.predictor, ByRules):
-        return
-    reasoner = model.predictor.reasoner
-    for engine in reasoner.engine.modules():
-        if isinstance(engine, Sampled):
-            cause = "its inference is sampled, which runs the rules on random draws"
-        elif isinstance(engine, Factored) and not engine.exact:
-            cause = "its inference is factored, which needs a solver to find valid concepts"
-        elif isinstance(engine, PerLabel):
-            cause = "its rules are compiled anew for each row's labels and givens"
-        else:
-            continue
-        raise LongwayError(
-            f"{cause}, and no fixed graph can do that. {_INSTEAD}, or export its concepts under "
-            "smaller rules, with --task."
-        )
 
 
 @contextmanager
@@ -146,14 +125,9 @@ def _cause(error: BaseException) -> str:
 
 
 def _untraceable(error: Exception) -> str:
-    if "Constraints violated" in str(error):
-        return (
-            "it depends on the number of rows, and so does not trace for every batch. In your own "
-            "modules, write x.shape[0] for len(x), and do not loop over rows."
-        )
     return (
         f"torch.export cannot trace {_innermost_module(error)}: {_cause(error)} Your own modules "
-        f"must be tensor operations, with no branch on a value and no NumPy. {_INSTEAD}."
+        f"must be tensor operations, with no branch on a value and no NumPy. {INSTEAD}."
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from longway.data.inputs.modalities.arrays import Tensors
 from longway.data.inputs.modalities.base import InputFormat
 from longway.knowledge.variables import Input, Variable, show
 from longway.nn import Model, Perception
@@ -15,6 +16,7 @@ from longway.nn.reasoning.codec import Batch
 from longway.training.exporting.entries import Entry, entry_for
 from longway.training.exporting.signature import Port, dtype_of, name_of, values_port
 from longway.training.scoring.rivals import Doubt
+from longway.training.scoring.spreading import Spread
 
 
 class _Stack(NamedTuple):
@@ -43,7 +45,8 @@ class Serving(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.knowledge = model, model.knowledge
-        self._doubt, self._probabilities = doubt, probabilities
+        self._spread = Spread(model, doubt) if doubt.mean else None
+        self._probabilities = probabilities
         self._stacks = _stacks(model.perception, formats)
         self.entries = nn.ModuleList(dict.fromkeys(stack.entry for stack in self._stacks))
         self.predicted = self.knowledge.concepts | self.knowledge.labels
@@ -129,8 +132,8 @@ class Serving(nn.Module):
         logits = model.perception.named(outputs)
         values = model.predictor.predict(model.with_given(logits, given))
         wanted = None if self._probabilities else values
-        if self._doubt.mean:
-            marginals = self._doubt.log_marginals(model, outputs, given, wanted)
+        if self._spread is not None:
+            marginals = self._spread.log_marginals(outputs, given, wanted)
         else:
             marginals = model.log_marginals(logits, given, wanted)
 
@@ -171,7 +174,7 @@ class Serving(nn.Module):
 
     def _told_apart(self, decoded: list[Tensor]) -> list[Tensor]:
         """With no lengths in the batch, no blank is replaced. That matters only in training."""
-        perception, batch = self.model.perception, {}
+        perception, batch = self.model.perception, Batch()
         for stack, own in zip(self._stacks, decoded, strict=True):
             own = own.to(perception.precision) / 255 if own.dtype == torch.uint8 else own
             batch |= {item.name: own[:, index] for index, item in enumerate(stack.inputs)}
@@ -205,7 +208,7 @@ def _axis(name: str, size: int | str) -> int | str:
 
 def _stacks(perception: Perception, formats: Mapping[str, InputFormat]) -> list[_Stack]:
     knowledge, stacks = perception.knowledge, []
-    integers = _taking_integers(perception)
+    integers = _taking_integers(perception, formats)
     entries: list[tuple[object, Entry]] = []
 
     def entry_of(item: Input) -> Entry:
@@ -230,7 +233,7 @@ def _stacks(perception: Perception, formats: Mapping[str, InputFormat]) -> list[
     return stacks
 
 
-def _taking_integers(perception: Perception) -> set[str]:
+def _taking_integers(perception: Perception, formats: Mapping[str, InputFormat]) -> set[str]:
     """The inputs whose network takes integers but no floats, as an embedding does."""
 
     def takes(index: int, dtype: torch.dtype) -> bool:
@@ -238,13 +241,14 @@ def _taking_integers(perception: Perception) -> set[str]:
             perception.tell_apart(
                 index, torch.zeros(2, *perception.shapes[index] or (), dtype=dtype)
             )
-        except (RuntimeError, IndexError, TypeError):
+        except Exception:  # a user's network may raise anything
             return False
         return True
 
     return {
         name
         for index, feeds in enumerate(perception.feeds)
+        if isinstance(formats[feeds[0][0]], Tensors)
         if not takes(index, torch.float32) and takes(index, torch.int64)
         for feed in feeds
         for name in feed

@@ -14,6 +14,7 @@ from longway.text import Readable, section, wrapped
 
 KEY = "longway.json"
 """Under which a file holds its `Signature`: in ONNX's metadata, or among a pt2's extra files."""
+_SHOWN = 30
 
 
 class Column(BaseModel):
@@ -50,7 +51,13 @@ class Port(BaseModel):
     pattern: str | None = None
 
     def lines(self) -> list[str]:
-        details = [self.description, *map(str, self.columns or ())]
+        columns, details = self.columns or [], [self.description]
+        if all(column == Column(name=column.name) for column in columns):
+            details += [listing([column.name for column in columns], _SHOWN)] if columns else []
+        else:
+            details += map(str, columns[:_SHOWN])
+            if len(columns) > _SHOWN:
+                details.append(f"and {len(columns) - _SHOWN:,} more columns")
         if self.values is not None:
             details.append(_numbered(self.values))
         head = f"{self.name}: {self.dtype} ({', '.join(map(str, self.shape))})"
@@ -92,14 +99,15 @@ class Exported(Readable):
 
     def __str__(self) -> str:
         signature = self.signature
+        *sizes, last = self.batch_sizes
         check = (
-            f"On random batches of {listing(self.batch_sizes)} rows, its probabilities are within "
-            f"{max(self.difference, 1e-7):.1e} of the model's."
+            f"It matches the model on random batches of {listing(sizes)} and {last} rows: "
+            f"probabilities differ by at most {self.difference:.2g}."
         )
         return "\n".join(
             [
                 f"Wrote {self.path}.",
-                check,
+                *wrapped([check, f"It holds all that follows in full, as JSON under {KEY!r}."]),
                 *section("Inputs", [line for port in signature.inputs for line in port.lines()]),
                 *section("Outputs", [line for port in signature.outputs for line in port.lines()]),
                 *section("Readings", wrapped(signature.readings)),
@@ -136,4 +144,4 @@ def values_port(variable: Variable, cells: list[str]) -> Port:
 
 
 def _numbered(names: list[str]) -> str:
-    return listing([f"{position}={name!r}" for position, name in enumerate(names)], 30)
+    return listing([f"{position}={name!r}" for position, name in enumerate(names)], _SHOWN)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from longway.errors import LongwayError
 from longway.nn.reasoning.codec import Batch
 from longway.training.exporting.serving import Serving
 from longway.training.exporting.signature import KEY, Signature
@@ -18,13 +19,13 @@ Predict = Callable[[Batch], Batch]
 
 _TRACED_ROWS = 3
 """The tracer takes a size of 0 or 1 for a constant."""
+_TESTED_ROWS = (2, 3, 4, 5, 16, 100, 1001, 65_536)
 
 
 def traced(serving: Serving) -> Program:
-    batch = torch.export.Dim("batch")
     axes = {
         port.name: {
-            axis: batch if size == "batch" else torch.export.Dim.AUTO
+            axis: torch.export.Dim.AUTO
             for axis, size in enumerate(port.shape)
             if isinstance(size, str)
         }
@@ -33,6 +34,7 @@ def traced(serving: Serving) -> Program:
     example = serving.example(_TRACED_ROWS)
     serving(example)  # whatever is cached at first use must be real tensors, and not the tracer's
     program = torch.export.export(serving, (example,), dynamic_shapes=(axes,), strict=False)
+    _require_open_batch(program)
     # With an example, loading would add the tracer's guards on strides, which a batch of 1 fails.
     # The shapes are checked without one too.
     program.example_inputs = None
@@ -42,6 +44,29 @@ def traced(serving: Serving) -> Program:
     for tensors in (program.state_dict, program.constants):
         tensors.update({name: _own_copy(tensor) for name, tensor in tensors.items()})
     return program
+
+
+def _require_open_batch(program: Program) -> None:
+    """Test the tracer's assumptions on many batch sizes.
+
+    With a named `Dim` torch would try to prove them, and it refuses some that always hold.
+    """
+    inputs = program.graph_signature.user_inputs
+    for node in program.graph.find_nodes(op="placeholder"):
+        if node.name in inputs and not _is_open(node.meta["val"].shape[0]):
+            raise LongwayError(
+                "it depends on the number of rows, and so does not trace for every batch. In your "
+                "own modules, write x.shape[0] for len(x), and do not loop over rows."
+            )
+
+
+def _is_open(rows: int | torch.SymInt) -> bool:
+    if isinstance(rows, int) or not rows.node.expr.is_symbol:
+        return False
+    symbol, shapes = rows.node.expr, rows.node.shape_env
+    guards = {shapes.replace(guard.expr) for guard in shapes.guards}
+    guards = {guard for guard in guards if guard.free_symbols == {symbol}}
+    return all(guard.subs(symbol, size) for guard in guards for size in _TESTED_ROWS)
 
 
 def _own_copy(tensor: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ from longway.errors import listing
 from longway.nn import Model, Perception
 from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning.codec import Batch
-from longway.nn.reasoning.logspace import logsumexp
 from longway.nn.reasoning.priors import prior_parameters
 from longway.shortcuts import Tables
 
@@ -168,29 +167,18 @@ class Doubt:
         A label is a mixture over whole readings, since those move several concepts at once. A
         predictor with weights of its own knows the model's reading only, and keeps to that.
         """
-        perception, knowledge = model.perception, model.knowledge
-        mean = self.logits(0, perception, outputs)
-        if not knowledge.labels:
-            return model.log_marginals(mean, batch, values)
+        perception = model.perception
+        marginals = model.log_marginals(self.logits(0, perception, outputs), batch, values)
+        if not model.knowledge.labels:
+            return marginals
         own = set(model.predictor.parameters()) - prior_parameters(model.predictor)
         if self.samples and not own:
             numbers = range(1, 1 + len(self.samples))
             readings = [self.logits(number, perception, outputs) for number in numbers]
         else:
             readings = [perception.named(outputs)]
-        count = 1 + len(readings)
-        given = {name: batch[name] for name in knowledge.given if name in batch}
-        labels = values and _joined([{name: values[name] for name in knowledge.labels}] * count)
-        found = model.log_marginals(_joined([mean, *readings]), _joined([given] * count), labels)
-        marginals = {name: joined.unflatten(0, (count, -1)) for name, joined in found.items()}
-        return {
-            name: logsumexp(each[1:], 0) - math.log(len(readings))
-            if name in knowledge.labels
-            else each[0]
-            for name, each in marginals.items()
-        }
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    """Their rows one after another, so that one pass serves them all."""
-    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+        each = [model.log_marginals(logits, batch, values) for logits in readings]
+        for name in model.knowledge.labels:
+            total = torch.stack([own[name] for own in each]).logsumexp(0)
+            marginals[name] = total - math.log(len(each))
+        return marginals

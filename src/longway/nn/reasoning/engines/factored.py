@@ -51,7 +51,7 @@ class _Alike(nn.Module):
         return logits.flatten(0, 1), evidence[:, observed].flatten(0, 1)
 
     def by_part(self, result: Tensor) -> Tensor:
-        return result.unflatten(0, (result.shape[0] // self.count, self.count))
+        return result.reshape(result.shape[0] // self.count, self.count, *result.shape[1:])
 
 
 class _Product(nn.Module):

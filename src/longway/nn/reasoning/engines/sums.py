@@ -1,6 +1,8 @@
 """Exact inference on a long sum, by convolution."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -47,12 +49,35 @@ class Convolved(Engine):
             self.register_buffer(name, torch.from_numpy(array.astype(np.int64)), persistent=False)
         self.cells = self._length**2 // 4
         self.description = total.description
+        self._known_level = False
+
+    @property
+    def length(self) -> int:
+        """The number of sums."""
+        return self._length
+
+    @property
+    def is_total(self) -> bool:
+        """Whether every sum that can occur admits a label, whatever the other variables are."""
+        total, layout = self._total, self.layout
+        sizes = (layout.sizes[slot] for slot in self._others if slot not in layout.labels)
+        admitting = np.unique(total.origins[total.reachable[total.sums]])
+        return len(admitting) == int(total.reachable.sum()) * math.prod(sizes)
+
+    @contextmanager
+    def with_labels_open(self) -> Iterator[None]:
+        """A promise that no evidence has a label, which a tracer cannot see for itself."""
+        self._known_level = self.is_total
+        try:
+            yield
+        finally:
+            self._known_level = False
 
     def _addends(self, log_probs: Tensor) -> Tensor:
         """`(rows, addends, joint values)`."""
         padded = functional.pad(functional.pad(log_probs, (0, 1)), (0, 1), value=-math.inf)
         columns = self.columns.to(padded.device)
-        return padded.index_select(1, columns.flatten()).unflatten(1, columns.shape).sum(3)
+        return padded.index_select(1, columns.flatten()).reshape(-1, *columns.shape).sum(3)
 
     def _terms(self, addends: Tensor) -> Tensor:
         """`(rows, addends, values)`."""
@@ -61,7 +86,7 @@ class Convolved(Engine):
         starts = self._width * torch.arange(addends.shape[1], device=addends.device)
         places = (self.values.to(addends.device) + starts[:, None]).reshape(1, -1)
         terms = scatter_logsumexp(addends.flatten(1), places, len(starts) * self._width)
-        return terms.unflatten(1, (len(starts), self._width))
+        return terms.reshape(-1, len(starts), self._width)
 
     def _scores(self, log_probs: Tensor, evidence: Tensor, *, weighted: bool) -> Tensor:
         """The log weight of each case, apart from its sum: `(rows, cases)`."""
@@ -195,7 +220,7 @@ class Convolved(Engine):
     def _is_level(self, weights: Tensor) -> bool:
         """Whether all sums that can occur weigh the same, so that the addends stay independent."""
         if weights.requires_grad or not is_eager(weights):
-            return False
+            return self._known_level
         weights = weights[:, torch.from_numpy(self._total.reachable).to(weights.device)]
         return bool((weights.amax(1) - weights.amin(1) < 1e-14).all())
 
