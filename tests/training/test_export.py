@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import logging
 import math
 import re
 import subprocess
@@ -30,6 +31,12 @@ WITHOUT_LONGWAY = (
     "import runpy, sys; sys.modules['longway'] = None; del sys.argv[0];"
     "runpy.run_path(sys.argv[0], run_name='__main__')"
 )
+
+
+@pytest.fixture(autouse=True)
+def no_trace_log(monkeypatch):
+    """Pytest listens to each logger that does not propagate, and torch then logs every step."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
 
 
 def serving_of(run, **options):

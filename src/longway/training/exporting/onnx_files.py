@@ -5,7 +5,7 @@ from typing import Any
 
 import onnxruntime
 import torch
-from onnxscript import ir
+from onnxscript import ir, optimizer
 from onnxscript import opset18 as op
 
 from longway.nn.reasoning.codec import Batch
@@ -26,8 +26,16 @@ def write_onnx(program: Program, signature: Signature, path: Path) -> Predict:
         aten.searchsorted.Tensor: _searchsorted,
     }
     model = torch.onnx.export(
-        program, dynamo=True, opset_version=_OPSET, custom_translation_table=own, verbose=False
+        program,
+        dynamo=True,
+        opset_version=_OPSET,
+        custom_translation_table=own,
+        optimize=False,  # its rewriting takes x + 1e-30 for x, which makes a logarithm -inf
+        verbose=False,
     ).model
+    optimizer.inline(model)
+    optimizer.fold_constants(model)
+    optimizer.remove_unused_nodes(model)
     _name(model, signature)
     model.metadata_props[KEY] = signature.stored()
     path.write_bytes(ir.to_proto(model).SerializeToString())
@@ -49,8 +57,8 @@ def _name(model: Any, signature: Signature) -> None:
     graph = model.graph
     ports = [*signature.inputs, *signature.outputs]
     values = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
-    for value in values:
-        value.name = value.name and f"/{value.name}"
+    for number, value in enumerate(values):
+        value.name = value.name and f"/{number}/{value.name}"
     for value, port in zip([*graph.inputs, *graph.outputs], ports, strict=True):
         value.name, value.shape, value.doc_string = (
             port.name,
