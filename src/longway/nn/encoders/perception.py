@@ -158,7 +158,7 @@ class Perception(nn.Module):
         """
         if not self.knowledge.declared.varying_inputs:
             return stack
-        rows, flags = len(stack) // len(encoder.inputs), []
+        rows, flags = stack.shape[0] // len(encoder.inputs), []
         slots = [item.slots[0] for item in encoder.inputs]
         variables = [self.knowledge.slots[slot].variable for slot in slots]
         if not any(variable.length in batch for variable in variables):
@@ -203,7 +203,7 @@ class Perception(nn.Module):
     def tell_apart(self, index: int, inputs: Tensor) -> Tensor:
         """The outputs of one encoder's network, before they are renamed."""
         outputs = self.networks[index](self.feed(index, inputs))
-        wanted = (len(inputs), sum(self.widths[index]) + 2 * self.style)
+        wanted = (inputs.shape[0], sum(self.widths[index]) + 2 * self.style)
         if isinstance(outputs, Tensor) and wanted[1] == 1 and outputs.dim() == 1:
             outputs = outputs[:, None]
         if not isinstance(outputs, Tensor) or outputs.flatten(1).shape != wanted:
@@ -215,11 +215,11 @@ class Perception(nn.Module):
 
     def assemble(self, outputs: Sequence[Tensor]) -> dict[str, Tensor]:
         """From the outputs of each encoder to logits by concept."""
-        parts = [
-            part
-            for output, encoder, widths in zip(outputs, self.encoders, self.widths, strict=True)
-            for part in per_input(encoder, output[:, : sum(widths)])
-        ]
+        parts = []
+        for output, encoder, widths in zip(outputs, self.encoders, self.widths, strict=True):
+            count = len(encoder.inputs)
+            by_input = output[:, : sum(widths)].unflatten(0, (count, output.shape[0] // count))
+            parts.append(by_input.transpose(0, 1).flatten(1))
         return split_logits(self.knowledge, torch.cat(parts, 1).index_select(1, self.order))
 
     @property
@@ -277,4 +277,4 @@ def default_encoded(knowledge: Knowledge, encoders: Encoders, extractor: Archite
 def per_input(encoder: Encoder, stacked: Tensor) -> Sequence[Tensor]:
     """Undo `Perception.gather`: the rows of each of the encoder's inputs."""
     count = len(encoder.inputs)  # slices would each get a gradient of the whole size
-    return stacked.reshape(count, len(stacked) // count, *stacked.shape[1:]).unbind()
+    return stacked.reshape(count, stacked.shape[0] // count, *stacked.shape[1:]).unbind()

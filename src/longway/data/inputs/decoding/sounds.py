@@ -18,9 +18,9 @@ Samples = NDArray[np.float32]
 
 SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".m4a")
 LONGEST_SECONDS, RATES = 3600, range(1000, 768_001)
-HOP_SECONDS, _WINDOW_SECONDS = 0.01, 0.025
+HOP_SECONDS, WINDOW_SECONDS = 0.01, 0.025
 _BLOCK = 2**18
-_FLOOR_DB, RANGE_DB = -120.0, 127.5
+FLOOR_DB, RANGE_DB = -120.0, 127.5
 
 
 class Recording(NamedTuple):
@@ -109,10 +109,10 @@ def waveform(value: Any, rate: int) -> Samples:
 
 def log_mel(samples: Samples, rate: int, bands: int) -> NDArray[np.float32]:
     """`(bands, frames)` in 0..1, which span `RANGE_DB`. Silence is 0."""
-    size, hop = round(_WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
+    size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
     padded = np.pad(samples, (size // 2, size - size // 2))
     frames = np.lib.stride_tricks.sliding_window_view(padded, size)[::hop]
-    window, filters = np.hanning(size) / size, _mel_filters(rate, 2 * size, bands)
+    window, filters = np.hanning(size) / size, mel_filters(rate, 2 * size, bands)
     power = np.concatenate(
         [
             np.abs(np.fft.rfft(chunk * window, 2 * size)) ** 2 @ filters
@@ -120,11 +120,11 @@ def log_mel(samples: Samples, rate: int, bands: int) -> NDArray[np.float32]:
         ]
     )
     decibels = 10 * np.log10(power.T + 1e-30)
-    return np.asarray(((decibels - _FLOOR_DB) / RANGE_DB).clip(0, 1), np.float32)
+    return np.asarray(((decibels - FLOOR_DB) / RANGE_DB).clip(0, 1), np.float32)
 
 
 @cache
-def _mel_filters(rate: int, size: int, bands: int) -> NDArray[np.float64]:
+def mel_filters(rate: int, size: int, bands: int) -> NDArray[np.float64]:
     """`(frequencies, bands)`: triangles, evenly spaced on the mel scale up to half of `rate`."""
     mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
     step = mels[-1] / (bands + 1)

@@ -21,10 +21,10 @@ from longway.nn.encoders.networks import BagNet, Shape
 LONGEST = 100_000
 """In characters."""
 BUCKETS = 8192
-_COMPARED, _STEM = 1024, 4
+_COMPARED, STEM = 1024, 4
 _LEAST_BYTES = 2**13
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_TOKEN = regex.compile(rf"(?V1)[\w--{_UNSPACED}]+|\S")
+TOKEN = regex.compile(rf"(?V1)[\w--{_UNSPACED}]+|\S")
 
 
 def checked(value: Any) -> str:
@@ -48,8 +48,8 @@ def bag_of(text: str, buckets: int) -> Tensor:
 
     In a script without spaces, each character is a word.
     """
-    words = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
-    stems = [f"{word[:_STEM]}-" for word in words if len(word) > _STEM]
+    words = TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    stems = [f"{word[:STEM]}-" for word in words if len(word) > STEM]
     terms = [*words, *stems, *map(" ".join, itertools.pairwise(words))]
     bag = np.zeros(buckets, bool)
     bag[[zlib.crc32(utf_8(term)) % buckets for term in terms]] = True
