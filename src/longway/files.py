@@ -109,7 +109,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
     except OSError as error:
         raise DataError(f"{path}: cannot be written: {error.strerror}.") from None
     finally:
-        if scratch.exists():
+        if os.path.exists(scratch):  # unlike Path.exists, it does not raise in a closed folder
             scratch.unlink()
 
 

@@ -34,6 +34,7 @@ _COMMANDS = {
     "predict": "runs",
     "explain": "explaining",
     "report": "runs",
+    "export": "exporting",
     "sweep": "experiments",
     "reproduce": "experiments",
     "data": "datasets",

@@ -3,11 +3,11 @@
 import itertools
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from longway.data import load_mnist
 from longway.knowledge import Knowledge
+from longway.nn import ChannelsLast
 
 Shape = tuple[int, ...]
 Pairs = list[tuple[int, int]]
@@ -37,5 +37,4 @@ def two_layer_cnn(shape: Shape, outputs: int, *, normalised: bool = False) -> nn
     layers += [nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten()]
     layers += [nn.Linear(32 * -(-height // 4) * -(-width // 4), 96), nn.BatchNorm1d(96), nn.ReLU()]
     kept = (m for m in layers if normalised or not isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d))
-    network = nn.Sequential(*kept, nn.Linear(96, outputs))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return ChannelsLast(*kept, nn.Linear(96, outputs))

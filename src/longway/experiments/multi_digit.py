@@ -1,13 +1,13 @@
 """MNIST addition of two numbers of N digits, learnt from their sums alone."""
 
 import numpy as np
-import torch
 from torch import nn
 
 from longway import Knowledge, train
 from longway.data import Examples, ImagePool, load_mnist
 from longway.experiments.benchmark import Benchmark, Cell, Job, Preset, Result
 from longway.experiments.catalogue import Shape, mnist_source, task
+from longway.nn import ChannelsLast
 from longway.training import measure
 
 _IMAGES_PER_STEP = 128
@@ -47,17 +47,15 @@ def deep_cnn(shape: Shape, outputs: int) -> nn.Module:
         convolution = nn.Conv2d(channels, filters, kernel, stride, padding, bias=False)
         layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
         channels = filters
-    network = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.2), nn.Linear(channels, outputs))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return ChannelsLast(*layers, nn.Flatten(), nn.Dropout(0.2), nn.Linear(channels, outputs))
 
 
 def lenet(shape: Shape, outputs: int) -> nn.Module:
-    network = nn.Sequential(
+    return ChannelsLast(
         *(nn.Conv2d(shape[0], 6, 5), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()),
         *(nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, outputs)),
     )
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
 _ENCODERS = {

@@ -1,6 +1,7 @@
 """PyTorch modules: reasoning, predictors, loss terms and encoders."""
 
 from longway.nn import papers
+from longway.nn.encoders.layouts import ChannelsLast
 from longway.nn.encoders.networks import MLP, SmallCNN, Standardise
 from longway.nn.encoders.perception import Perception
 from longway.nn.encoders.reconstruction import Reconstruction
@@ -23,6 +24,7 @@ from longway.nn.step import LossPart, Step
 
 __all__ = [
     "MLP",
+    "ChannelsLast",
     "ConceptBottleneck",
     "ConceptDistribution",
     "ConstrainedOutput",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -113,7 +114,7 @@ def load_bdd_oia(folder: files.StrPath | None = None) -> BddOia:
             ("gt_4a_21r_train.json", _merged),
             ("train_25k_images_actions.json", _original),
         ):
-            if (place / marker).is_file():
+            if os.path.isfile(place / marker):
                 try:
                     rows = [
                         (*row, index)

@@ -1,5 +1,6 @@
 """CLE4EVR: five tasks of two objects each, where task k has shapes and colours 2k and 2k + 1."""
 
+import os
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,8 @@ def _chunks(name: str) -> list[str]:
 
 
 def _find(chunk: str) -> Path | None:
-    return next(
-        (p for f in search_path("cle4evr") if (p := f / _FOLDER / f"{chunk}.npz").is_file()), None
-    )
+    paths = (folder / _FOLDER / f"{chunk}.npz" for folder in search_path("cle4evr"))
+    return next(filter(os.path.isfile, paths), None)
 
 
 def render_cle4evr(*, progress: Progress = silent) -> Path:
@@ -108,7 +108,7 @@ def load_cle4evr(knowledge: Knowledge) -> tuple[dict[str, Examples], dict[str, E
     }
     others = {name: rendered(name) for name in OUT_OF_DISTRIBUTION}
     for path in (folder / "ood_test.npz" for folder in search_path("cle4evr")):
-        if path.is_file():
+        if os.path.isfile(path):
             pairs, concepts = _arrays(path)
             crops = np.stack(np.split(pairs, 2, axis=2), axis=1).transpose(0, 1, 4, 2, 3)
             others["authors"] = _examples(knowledge, str(path), "test", crops, concepts)

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import logging
+import os
 import tempfile
 import zlib
 from functools import cache
@@ -45,7 +46,7 @@ def load_mnist(*, full: bool | None = None) -> ImagePool:
 
 
 def _file(folder: Path, name: str) -> Path | None:
-    return next((path for path in (folder / f"{name}.gz", folder / name) if path.is_file()), None)
+    return next(filter(os.path.isfile, (folder / f"{name}.gz", folder / name)), None)
 
 
 def _content(path: Path | None) -> bytes:

@@ -36,4 +36,7 @@ def warped(images: Tensor) -> Tensor:
         .view(-1, 2, len(y), len(x))
         .permute(0, 2, 3, 1)
     )
+    if images.is_mps:  # where older versions of torch have no border padding
+        inside = grid.clamp(centres[0, :2], centres[-1, :2])
+        return functional.grid_sample(images, inside, align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

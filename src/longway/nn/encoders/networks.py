@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from longway.nn.encoders.layouts import ChannelsLast
+
 Shape = tuple[int, ...]
 
 
@@ -20,7 +22,7 @@ def mlp(
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
-class SmallCNN(nn.Sequential):
+class SmallCNN(ChannelsLast):
     """Strided convolutions down to at most 4 x 4, then two linear layers, all batch-normalised.
 
     The normalisation matters: it keeps inputs apart early on, when labels alone would merge them.
@@ -40,7 +42,6 @@ class SmallCNN(nn.Sequential):
         layers.insert(-1, nn.Flatten())
         layers += [hidden, nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, outputs)]
         super().__init__(*layers)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class Standardise(nn.Module):

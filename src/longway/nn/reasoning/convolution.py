@@ -10,8 +10,8 @@ asked for. A row whose result could still be rounding noise is convolved directl
 import math
 from collections.abc import Callable
 
+import scipy
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -33,7 +33,7 @@ def log_expectation(terms: Tensor, weights: Tensor) -> Tensor:
     if not (_suits_fft(terms) and len(terms)):
         return _direct_expectation(terms, weights)
     theta = _tilt(terms.detach(), weights.detach())
-    values = torch.arange(max(terms.shape[2], weights.shape[1])).to(terms)
+    values = torch.arange(max(terms.shape[2], weights.shape[1]), device=terms.device).to(terms)
     tilted = terms + theta[:, None, None] * values[: terms.shape[2]]
     norms = logsumexp(tilted, 2)
     chances = _by_fft((tilted - norms.nan_to_num(neginf=0)[..., None]).exp(), weights.shape[1])
@@ -70,7 +70,7 @@ def _suits_fft(terms: Tensor) -> bool:
 def _tilt(terms: Tensor, weights: Tensor) -> Tensor:
     """By Newton's method within a bracket. It need not converge: any θ gives the same result."""
     scores = (terms - terms.amax(2, keepdim=True)).float().transpose(1, 2).contiguous()
-    values = torch.arange(terms.shape[2]).to(scores)
+    values = torch.arange(terms.shape[2], device=scores.device).to(scores)
     high = 10 + math.log(scores[0].numel()) - scores.nan_to_num(0, neginf=0).amin((1, 2))
     low, theta, target = -high, torch.zeros_like(high), None
     for _ in range(_NEWTON_STEPS):
@@ -79,7 +79,7 @@ def _tilt(terms: Tensor, weights: Tensor) -> Tensor:
         mean = means.sum(1)
         variance = (values.square() @ chances - means.square()).sum(1).clamp(min=1e-9)
         if target is None:  # the nearest sum that has any weight
-            distance = (torch.arange(weights.shape[1]).to(mean) - mean[:, None]).abs()
+            distance = (torch.arange(weights.shape[1], device=mean.device) - mean[:, None]).abs()
             target = distance.masked_fill(weights == -math.inf, math.inf).argmin(1)
             near = ((target - mean).abs() <= 0.5) | (weights == -math.inf).all(1)
         gap = target - mean
@@ -101,7 +101,7 @@ def _by_fft(chances: Tensor, length: int) -> Tensor:
             )
             chances = torch.cat([chances, certain_zero], 1)
         width = 2 * chances.shape[2] - 1
-        size = next_fast_len(width, real=True)
+        size = scipy.fft.next_fast_len(width, real=True)
         if has_open_batch(chances):  # ONNX slices no complex tensor, and is slow at other sizes
             size = 1 << (width - 1).bit_length()
             padded = functional.pad(chances, (0, size - chances.shape[2]))

@@ -50,7 +50,7 @@ class TaskCircuit(Circuit):
 
     def serves(self, logits: Tensor) -> bool:
         """Whether the kernel can take these."""
-        return bool(self.tables) and is_eager(logits) and logits.is_cpu and is_available()
+        return len(self.tables) > 0 and is_eager(logits) and logits.is_cpu and is_available()
 
     def plain_sum(self, logits: Tensor, placed: Tensor) -> Tensor:
         total: Tensor = self(self._layout.potentials(logits, placed, partial=self._partial))

@@ -17,6 +17,7 @@ from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import ConceptDistribution
 from longway.nn.reasoning.engines.decoding import likeliest
+from longway.nn.reasoning.launching import without_kernel
 from longway.nn.reasoning.layout import Layout
 from longway.shortcuts import Clock, OutOfTimeError
 from longway.tables.rows import spell
@@ -26,8 +27,9 @@ from longway.training.scoring.rivals import Doubt
 
 
 class Explainer:
-    """Of the one row of `examples`."""
+    """Of the one row of `examples`. To compile the kernel for it would use up the time limit."""
 
+    @without_kernel()
     def __init__(self, model: Model, examples: Examples, doubt: Doubt, *, intervene: bool) -> None:
         self._model, self._examples, self._doubt = model, examples, doubt
         self._knowledge = knowledge = model.knowledge
@@ -56,6 +58,7 @@ class Explainer:
         own = self._knowledge.slots
         return {own[s].name: own[s].domain.values[row[s]] for s in self._present(row, slots)}
 
+    @without_kernel()
     def explanation(self, alternatives: int, clock: Clock) -> Explanation:
         """Its searches share the `clock`."""
         knowledge, row = self._knowledge, self._row

@@ -1,6 +1,5 @@
 """What a run says of its rival readings, and how they spread its confidence."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +10,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from longway.errors import listing
-from longway.nn import Model, Perception
+from longway.nn import Perception
 from longway.nn.encoders.renaming import Renaming
 from longway.nn.reasoning.codec import Batch
-from longway.nn.reasoning.priors import prior_parameters
 from longway.shortcuts import Tables
 
 _VERIFIED = 0.8
@@ -158,27 +156,3 @@ class Doubt:
             renaming.set(self._by_encoder[number].get(index, {}))
             renamed.append(renaming(own))
         return perception.assemble(renamed)
-
-    def log_marginals(
-        self, model: Model, outputs: Sequence[Tensor], batch: Batch, values: Batch | None = None
-    ) -> Batch:
-        """As `Model.log_marginals`, over the readings. `outputs` are those of `tell_apart`.
-
-        A label is a mixture over whole readings, since those move several concepts at once. A
-        predictor with weights of its own knows the model's reading only, and keeps to that.
-        """
-        perception = model.perception
-        marginals = model.log_marginals(self.logits(0, perception, outputs), batch, values)
-        if not model.knowledge.labels:
-            return marginals
-        own = set(model.predictor.parameters()) - prior_parameters(model.predictor)
-        if self.samples and not own:
-            numbers = range(1, 1 + len(self.samples))
-            readings = [self.logits(number, perception, outputs) for number in numbers]
-        else:
-            readings = [perception.named(outputs)]
-        each = [model.log_marginals(logits, batch, values) for logits in readings]
-        for name in model.knowledge.labels:
-            total = torch.stack([own[name] for own in each]).logsumexp(0)
-            marginals[name] = total - math.log(len(each))
-        return marginals

@@ -55,6 +55,8 @@ class _Alike(nn.Module):
 
 
 class _Product(nn.Module):
+    places: Tensor
+
     def __init__(self, layout: Layout, parts: Sequence[Part], build: Build) -> None:
         super().__init__()
         by_shape: dict[ExactForms, list[int]] = {}
@@ -63,7 +65,8 @@ class _Product(nn.Module):
         groups = ([parts[index] for index in own] for own in by_shape.values())
         self._groups = nn.ModuleList(_Alike(layout, own, build) for own in groups)
         order = [index for own in by_shape.values() for index in own]
-        self._places = sorted(range(len(order)), key=order.__getitem__)
+        places = torch.tensor(order, dtype=torch.long).argsort()
+        self.register_buffer("places", places, persistent=False)
 
     def groups(self) -> Iterator[_Alike]:
         return (group for group in self._groups if isinstance(group, _Alike))
@@ -73,7 +76,9 @@ class _Product(nn.Module):
         each = [
             g.by_part(query(g.engine, *g.arguments(log_probs, evidence))) for g in self.groups()
         ]
-        return torch.cat([log_probs[:, :0], *each], 1)[:, self._places]
+        return torch.cat([log_probs[:, :0], *each], 1).index_select(
+            1, self.places.to(log_probs.device)
+        )
 
 
 def _holds(engine: Engine, logits: Tensor, evidence: Tensor) -> Tensor:

@@ -7,10 +7,9 @@ idle or holds half a kind. Looks and company propose the way out, and the labels
 from dataclasses import replace
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.cluster.vq import kmeans2
-from scipy.spatial.distance import cdist
 
 from longway.data.examples import Examples
 from longway.errors import LimitError
@@ -112,14 +111,14 @@ def _split(looks: Vectors, company: NDArray[np.int64]) -> tuple[float, NDArray[n
     An input counts with the company of its look-alikes, and not its own. One kind of input may
     keep two kinds of company, and no network could learn that split.
     """
-    nearest = cdist(looks, looks).argsort(axis=1)[:, 1 : _NEIGHBOURS + 1]
+    nearest = scipy.spatial.distance.cdist(looks, looks).argsort(axis=1)[:, 1 : _NEIGHBOURS + 1]
     kinds = company[:, None] == np.unique(company)
     vectors = np.hstack([looks, kinds[nearest].mean(axis=1)])
     vectors -= vectors.mean(axis=0)
     axis = np.linalg.svd(vectors, full_matrices=False)[2][0]
     if np.ptp(vectors @ axis) < 1e-9:
         return 0, np.zeros(len(vectors), bool)
-    means, halves = kmeans2(vectors, np.stack([axis, -axis]), minit="matrix")
+    means, halves = scipy.cluster.vq.kmeans2(vectors, np.stack([axis, -axis]), minit="matrix")
     return float(np.square(means[halves]).sum()), halves == 1
 
 
@@ -128,7 +127,7 @@ def _cheapest_merges(looks: Vectors, members: list[NDArray[np.intp]]) -> list[tu
     counts = np.array([len(own) for own in members])
     means = np.stack([looks[own].sum(axis=0) / max(1, len(own)) for own in members])
     weights = np.outer(counts, counts) / np.add.outer(counts, counts).clip(min=1)
-    costs = weights * cdist(means, means, "sqeuclidean")
+    costs = weights * scipy.spatial.distance.cdist(means, means, "sqeuclidean")
     rarest_first = counts.argsort(kind="stable").tolist()
     pairs = [
         (freed, min(rarest_first[place + 1 :], key=costs[freed].__getitem__))
