@@ -14,8 +14,8 @@ from longway import Knowledge
 from longway.experiments.multi_digit import addition
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn import Reasoner
-from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.concepts import log_probabilities
+from longway.nn.reasoning.diagrams.circuit import Circuit
 
 SUM = {"sum": "y == a + b"}
 

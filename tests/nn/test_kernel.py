@@ -16,8 +16,8 @@ from test_reasoner import random_logits, satisfiable_task
 from longway import Knowledge
 from longway.errors import DataError
 from longway.nn import Reasoner
-from longway.nn.reasoning import kernel, launching
-from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.diagrams import kernel, launching
+from longway.nn.reasoning.diagrams.circuit import Circuit
 from longway.nn.reasoning.direct import DirectDistribution
 
 SEVERAL_LABELS = Knowledge(

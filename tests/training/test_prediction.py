@@ -9,7 +9,7 @@ import torch
 
 import longway as lw
 from longway.data.inputs.decoding.scales import KNEE, Scales
-from longway.nn.reasoning import launching
+from longway.nn.reasoning.diagrams import launching
 from longway.training.scoring import predictions
 from longway.training.scoring.rivals import Doubt, Rivals
 from longway.training.scoring.spreading import Spread

@@ -10,7 +10,7 @@ from longway.errors import LongwayError
 from longway.knowledge import Knowledge
 from longway.knowledge.compiler import splitting, terms
 from longway.knowledge.diagram.weighting import unweighted
-from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.diagrams.circuit import Circuit
 from longway.nn.reasoning.layout import Layout
 
 Formula = tuple[Any, ...]

@@ -17,9 +17,9 @@ from longway.knowledge import Knowledge
 from longway.nn.reasoning.blocks import Blocks
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import logit_shape
+from longway.nn.reasoning.diagrams.task_circuit import TaskCircuit
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.compiled import Layered
-from longway.nn.reasoning.fused import TaskCircuit
 from longway.nn.reasoning.labels import LabelDistribution
 
 if TYPE_CHECKING:

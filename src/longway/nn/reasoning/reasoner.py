@@ -14,12 +14,12 @@ from longway.knowledge.diagram import Diagram
 from longway.knowledge.diagram.weighting import unweighted
 from longway.knowledge.inference import SAMPLES, Inference
 from longway.nn.reasoning import codec
-from longway.nn.reasoning.circuit import Circuit
+from longway.nn.reasoning.diagrams.circuit import Circuit
+from longway.nn.reasoning.diagrams.task_circuit import TaskCircuit
 from longway.nn.reasoning.direct import Direct, DirectDistribution
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.choosing import engine_for, layered
 from longway.nn.reasoning.engines.compiled import Layered
-from longway.nn.reasoning.fused import TaskCircuit
 from longway.nn.reasoning.labels import LabelDistribution
 from longway.nn.reasoning.layout import Layout
 from longway.nn.reasoning.priors import Priors

@@ -19,7 +19,7 @@ from longway.data.inputs.modalities.base import InputFormat
 from longway.errors import DataError, LongwayError, listing
 from longway.nn import Model
 from longway.nn.model import evaluating
-from longway.nn.reasoning.launching import without_kernel
+from longway.nn.reasoning.diagrams.launching import without_kernel
 from longway.progress import Progress
 from longway.training.exporting.checking import BATCH_SIZES, largest_difference
 from longway.training.exporting.engines import INSTEAD, require_plain_tensors, with_labels_open

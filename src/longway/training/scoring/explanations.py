@@ -16,8 +16,8 @@ from longway.nn.model import Model, evaluating
 from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.concepts import ConceptDistribution
+from longway.nn.reasoning.diagrams.launching import without_kernel
 from longway.nn.reasoning.engines.decoding import likeliest
-from longway.nn.reasoning.launching import without_kernel
 from longway.nn.reasoning.layout import Layout
 from longway.shortcuts import Clock, OutOfTimeError
 from longway.tables.rows import spell

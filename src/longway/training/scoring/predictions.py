@@ -20,7 +20,7 @@ from longway.nn.predictors.by_rules import ByRules
 from longway.nn.reasoning import codec
 from longway.nn.reasoning.codec import Batch
 from longway.nn.reasoning.concepts import ConceptDistribution
-from longway.nn.reasoning.launching import without_kernel
+from longway.nn.reasoning.diagrams.launching import without_kernel
 from longway.training.scoring.interventions import Intervention, filled_cells, require_kept
 from longway.training.scoring.rivals import Doubt
 from longway.training.scoring.spreading import Spread

@@ -10,6 +10,7 @@ from torch import Tensor
 from longway.errors import LimitError
 from longway.knowledge.diagram import Diagram, Graph
 from longway.knowledge.diagram.weighting import unweighted, weighted
+from longway.nn.reasoning.diagrams.task_circuit import TaskCircuit
 from longway.nn.reasoning.engines.base import (
     MODE_CELLS,
     TOO_MANY_COMBINATIONS,
@@ -17,7 +18,6 @@ from longway.nn.reasoning.engines.base import (
     Marginals,
     Masses,
 )
-from longway.nn.reasoning.fused import TaskCircuit
 from longway.nn.reasoning.graphs import GraphCircuit, Wiring
 from longway.nn.reasoning.layout import Layout
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longway.knowledge.diagram.weighting import Layer
+from longway.nn.reasoning.diagrams.merging import ONE, Matrix, merge
 from longway.nn.reasoning.logspace import FIXED_POINT
-from longway.nn.reasoning.merging import ONE, Matrix, merge
 
 Differentiable = Callable[[Tensor], Tensor]
 

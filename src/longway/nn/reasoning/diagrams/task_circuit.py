@@ -11,9 +11,9 @@ from torch import Tensor
 from longway.knowledge.diagram import UNKNOWN
 from longway.knowledge.diagram.weighting import Layer
 from longway.nn.reasoning.blocks import Blocks
-from longway.nn.reasoning.circuit import Circuit
 from longway.nn.reasoning.concepts import logit_width
-from longway.nn.reasoning.launching import (
+from longway.nn.reasoning.diagrams.circuit import Circuit
+from longway.nn.reasoning.diagrams.launching import (
     GRADIENT,
     MASSES,
     ROUGH_MASSES,

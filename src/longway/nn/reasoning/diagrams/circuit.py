@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from longway.knowledge.diagram.weighting import Layer
+from longway.nn.reasoning.diagrams.stages import Stages
 from longway.nn.reasoning.logspace import (
     FIXED_POINT,
     Reduction,
@@ -20,7 +21,6 @@ from longway.nn.reasoning.logspace import (
     segment_max,
     with_gumbel,
 )
-from longway.nn.reasoning.stages import Stages
 
 
 class Circuit(nn.Module):

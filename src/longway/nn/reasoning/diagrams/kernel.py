@@ -27,7 +27,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from longway.nn.reasoning.launching import GRADIENT, MASSES, ROUGH_MASSES, TOTALS
+from longway.nn.reasoning.diagrams.launching import GRADIENT, MASSES, ROUGH_MASSES, TOTALS
 
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]

@@ -50,7 +50,7 @@ def _kernel() -> ModuleType | None:
         return None
     if numba.config.DISABLE_JIT:
         return None
-    from longway.nn.reasoning import kernel
+    from longway.nn.reasoning.diagrams import kernel
 
     return kernel
 
