@@ -2,16 +2,16 @@
 
 import contextlib
 import itertools
-import os
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 import torch
+
+from longway.nn.reasoning.diagrams.threads import run_together
 
 TOTALS, GRADIENT, MASSES, ROUGH_MASSES = range(4)
 """What `log_sums` is to give: no more than the totals, their `(outputs, rows)` gradient, or the
@@ -70,12 +70,6 @@ def _compile(name: str, arguments: tuple[Any, ...]) -> Callable[..., bool]:
     return function
 
 
-@cache
-def _workers(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads, and so gets its own."""
-    return ThreadPoolExecutor(os.cpu_count(), "longway-kernel")
-
-
 def launch(name: str, *arguments: Any) -> bool:
     """Run a query of `kernel.py` on all rows. `arguments` are those from `layers` on."""
     edges, logits = arguments[1], arguments[3]
@@ -85,10 +79,5 @@ def launch(name: str, *arguments: Any) -> bool:
     shares = rows * len(edges) // _EDGES_PER_THREAD
     if shares < 2 or (threads := min(shares, torch.get_num_threads(), rows)) < 2:
         return query(0, rows, *arguments)
-
-    first, *others = itertools.pairwise(rows * share // threads for share in range(threads + 1))
-    futures = [_workers(os.getpid()).submit(query, *own, *arguments) for own in others]
-    results = [query(*first, *arguments)]
-    for future, own in zip(futures, others, strict=True):  # what no thread has begun is done here
-        results.append(query(*own, *arguments) if future.cancel() else future.result())
-    return all(results)
+    bounds = itertools.pairwise(rows * share // threads for share in range(threads + 1))
+    return all(run_together([partial(query, *own, *arguments) for own in bounds]))
