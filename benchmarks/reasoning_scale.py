@@ -52,7 +52,7 @@ def growth(digits, rows):
     return 1000 * seconds, peak / 2**20
 
 
-def medians(works, turns=15, repeats=9):
+def medians(works, turns=5, repeats=5):
     """The median seconds of each. They take turns, so that a slow spell hits all alike."""
     times = [[] for _ in works]
     for _ in range(turns):
@@ -65,13 +65,12 @@ def threads(digits=15, rows=1024):
     """The seconds of a step on one thread, and on two."""
     arguments = lw.nn.Reasoner(addition(digits)), *inputs(digits, rows)
 
-    def on(count):
-        torch.set_num_threads(count)
-        step(*arguments)
-
-    found = medians([partial(on, 1), partial(on, 2)])
-    torch.set_num_threads(1)
-    return found
+    times = {2: [], 1: []}
+    for _ in range(20):
+        for count, own in times.items():
+            torch.set_num_threads(count)
+            own += [step(*arguments)[0] for _ in range(30)]
+    return statistics.median(times[1]), statistics.median(times[2])
 
 
 def predicting(digits=2, rows=256):
@@ -80,7 +79,7 @@ def predicting(digits=2, rows=256):
     results = [lw.nn.Reasoner(addition(digits), kernel=on)(logits) for on in (True, False)]
     queries = {name: methodcaller(name) for name in ("best", "log_marginals", "log_confidences")}
     for name, query in (queries | {"mode": attrgetter("mode")}).items():
-        yield name, *medians([partial(query, result) for result in results], turns=3, repeats=4)
+        yield name, *medians([partial(query, result) for result in results])
 
 
 def share(digits, rows=64):

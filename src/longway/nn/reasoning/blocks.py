@@ -14,24 +14,26 @@ class Blocks:
         self.shapes = list(shapes)
         self._widths = [math.prod(shape) for shape in self.shapes]
         self._are_scalars = not any(self.shapes)
-        self._are_flat = all(len(shape) == 1 for shape in self.shapes)
+        self._are_vectors = len(self.shapes) > 1 and all(len(own) == 1 for own in self.shapes)
 
-    def join(self, tensors: Sequence[Tensor]) -> Tensor:
+    def join(self, tensors: tuple[Tensor, ...]) -> Tensor:
         """`(rows, columns)`."""
+        if self._are_vectors:
+            return torch.cat(tensors, 1)
+        rows = tensors[0].shape[0]
         if self._are_scalars:
-            return torch.stack(tuple(tensors)).t()
-        if not self._are_flat:
-            pairs = zip(tensors, self._widths, strict=True)
-            tensors = [own.reshape(own.shape[0], width) for own, width in pairs]
-        return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors), 1)
+            return torch.cat(tensors).view(len(tensors), rows).t()
+        pairs = zip(tensors, self._widths, strict=True)
+        matrices = [own if own.dim() == 2 else own.reshape(rows, width) for own, width in pairs]
+        return matrices[0] if len(matrices) == 1 else torch.cat(matrices, 1)
 
     def split(self, columns: Tensor) -> Sequence[Tensor]:
         """The inverse of `join`, from `(columns, rows)`."""
+        if self._are_vectors:
+            return columns.t().split_with_sizes(self._widths, 1)
         if self._are_scalars:
             return columns.unbind()
         matrix = columns.t()
         pieces = (matrix,) if len(self._widths) == 1 else matrix.split_with_sizes(self._widths, 1)
-        if self._are_flat:
-            return pieces
         pairs = zip(pieces, self.shapes, strict=True)
-        return [own.view(own.shape[0], *shape) for own, shape in pairs]
+        return [own if len(shape) == 1 else own.view(len(own), *shape) for own, shape in pairs]

@@ -194,7 +194,7 @@ class ConceptDistribution(Mapping[str, Tensor]):
             if len(self.batch_shape) != 1:
                 pairs = zip(logits, blocks.shapes, strict=True)
                 logits = [own.reshape(rows, *shape) for own, shape in pairs]
-            matrices.append(blocks.join(logits))
+            matrices.append(blocks.join(tuple(logits)))
         flat = matrices[0] if len(matrices) == 1 else torch.cat(matrices)
         return flat if flat.dtype in (torch.float32, torch.float64) else flat.float()
 

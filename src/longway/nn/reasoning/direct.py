@@ -17,10 +17,12 @@ from longway.knowledge import Knowledge
 from longway.nn.reasoning.blocks import Blocks
 from longway.nn.reasoning.codec import Tensors
 from longway.nn.reasoning.concepts import logit_shape
+from longway.nn.reasoning.diagrams.launching import is_available
 from longway.nn.reasoning.diagrams.task_circuit import TaskCircuit
 from longway.nn.reasoning.engines.base import Engine
 from longway.nn.reasoning.engines.compiled import Layered
 from longway.nn.reasoning.labels import LabelDistribution
+from longway.nn.reasoning.logspace import is_traced
 
 if TYPE_CHECKING:
     from longway.nn.reasoning.reasoner import Reasoner
@@ -33,6 +35,8 @@ class Direct:
         self.likelihood, self.models = engine.likelihood, engine.models
         self.names = tuple(knowledge.concepts)
         self._blocks = Blocks(map(logit_shape, knowledge.concepts.values()))
+        self._latest: tuple[int, list[tuple[str, tuple[int, ...]]]] = 0, []
+        """A number of rows, and the shape of each concept's logits for so many."""
         self._labels = [(name, variable.shape) for name, variable in knowledge.labels.items()]
         slots = (knowledge.slots[slot].domain for slot in knowledge.label_slots)
         self._lowest = np.array([own.values[0] if own.is_numeric else 0 for own in slots], np.int64)
@@ -43,7 +47,7 @@ class Direct:
         numbers = [v.domain.values for v in knowledge.labels.values() if v.domain.is_numeric]
         if (
             not (isinstance(engine, Layered) and engine.has_likelihood)
-            or not engine.models.tables
+            or not (engine.models.tables and engine.likelihood.tables)
             or engine.layout.kept
             or knowledge.given
             or knowledge.priors
@@ -60,21 +64,28 @@ class Direct:
         first = logits.get(self.names[0])
         if type(first) is not Tensor or (dtype := first.dtype) not in _FLOATS:
             return None
-        batch, inputs = first.shape[:1], []
-        for name, shape in zip(self.names, self._blocks.shapes, strict=False):
+        if not (rows := first.ndim and first.shape[0]):
+            return None
+        known, shapes = self._latest
+        if rows != known:
+            pairs = zip(self.names, self._blocks.shapes, strict=True)
+            shapes = [(name, (rows, *shape)) for name, shape in pairs]
+            self._latest = rows, shapes
+        inputs = []
+        for name, shape in shapes:
             own = logits.get(name)
             if type(own) is not Tensor or not own.is_cpu or own.dtype is not dtype:
                 return None
-            if own.shape != (*batch, *shape):
+            if own.shape != shape:
                 return None
             inputs.append(own)
-        return inputs if first.ndim > len(self._blocks.shapes[0]) and batch[0] else None
+        return inputs
 
     def log_sum(self, circuit: TaskCircuit, inputs: list[Tensor], labels: Tensors) -> Tensor | None:
         """None if the labels are of another kind, or if the kernel cannot tell."""
         if type(labels) is not dict or len(labels) != len(self._labels):
             return None
-        if not circuit.serves(inputs[0]):
+        if is_traced() or not is_available():
             return None
         rows, columns = inputs[0].shape[0], []
         for name, shape in self._labels:

@@ -67,13 +67,18 @@ def has_open_batch(tensor: Tensor) -> bool:
     return isinstance(tensor.shape[0], torch.SymInt)
 
 
+def is_traced() -> bool:
+    """Whether any tracer or transform is watching."""
+    return bool(
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or is_transformed()
+    )
+
+
 def is_eager(tensor: Tensor) -> bool:
     """Whether this is real data, with no tracer or transform watching."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and not tensor.is_meta
-        and not torch._C._is_tracing()
-        and not torch._C._len_torch_dispatch_stack()
-        and not is_transformed()
-    )
+    if torch.compiler.is_compiling() or is_traced():
+        return False
+    return type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from longway.knowledge import Knowledge
 from longway.knowledge.diagram import Diagram
@@ -109,7 +109,7 @@ class Reasoner(nn.Module):
 
         `sampled` draws from `generator`, or else from torch's global one.
         """
-        direct = None if given or self.renormalise or is_compiling() else self._direct
+        direct = None if given or self.renormalise or is_dynamo_compiling() else self._direct
         if direct and torch.is_grad_enabled() and (inputs := direct.inputs(logits)):
             return DirectDistribution(self, direct, inputs, generator)
         given = codec.givens(self.knowledge, logits, given)

@@ -10,8 +10,10 @@ Both queries take these, and fill their other arrays:
     layers       for each: its variable's first column, its number of logits (0 if the column is one
                  of `evidence`), and the first of its potentials, values, edges and target nodes. A
                  last one holds the ends.
-    edges        the source, target and value of each.
-    factors      one for each edge.
+    terms        `(3, edges, 4)`: each edge in three products, which give its target's mass from
+                 above, its source's from below, and its value's share. A term has three rows of
+                 the scratch, for its result and its two factors, and the end of its result's terms.
+    factors      `(3, edges)`: each term's constant.
     logits       `(rows, outputs)`.
     evidence     places. With -1, every value counts.
 
@@ -22,9 +24,13 @@ change in any other.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from longway.nn.reasoning.diagrams.launching import GRADIENT, MASSES, ROUGH_MASSES, TOTALS
@@ -34,7 +40,9 @@ Integers = NDArray[np.integer]
 
 _COLUMN, _OUTPUTS, _POTENTIAL, _VALUE, _EDGE, _NODE = range(6)
 _SCALE, _RISK, _PEAK, _LEAST, _SUM, _NOTES = range(6)
-_LANES, _SCRATCH_CELLS = 64, 2**23
+_DOWN, _UP, _SHARE = range(3)
+_RESULT, _LEFT, _RIGHT, _END = range(4)
+_VECTOR, _LANES, _SCRATCH_CELLS = 16, 64, 2**23
 #: A node and a probability above these multiply, with an edge's factor, to a normal float64.
 _SMALL_NODE, _SMALL_GAP = 1e-130, -345.0
 #: What underflows is below e^-708 of its layer's scale, and cannot show in a total above e^-575.
@@ -57,7 +65,11 @@ _inlined = numba.njit(inline="always")  # for what has one caller: it shortens t
 def _scratch(layers: Integers, rows: int) -> Floats:
     """Room for the `_parts`, with a column for each lane."""
     height = 2 * (layers[-1, _VALUE] + layers[-1, _NODE]) + len(layers) + _NOTES
-    return np.empty((height, max(1, min(_LANES, rows, _SCRATCH_CELLS // height))))
+    vectors = max(1, min(_LANES, rows + _VECTOR - 1, _SCRATCH_CELLS // height) // _VECTOR)
+    scratch = np.empty((height, vectors * _VECTOR))
+    if rows < scratch.shape[1]:  # `_dot` reads whole vectors, and junk in them could be slow
+        _fill(scratch, 0.0, scratch.shape[1])
+    return scratch
 
 
 @_inner
@@ -95,22 +107,76 @@ def _fill(array: Floats, value: float, lanes: int) -> None:
             array[row, i] = value
 
 
+@intrinsic
+def _dot(_: Any, scratch: Any, terms: Any, factors: Any, start: Any, stop: Any, lane: Any) -> Any:
+    """One row's sum of terms, in `_VECTOR` lanes from `lane` on.
+
+    It is written in LLVM's vectors, which keep the sum in registers. A loop in Numba would load and
+    store it for every term.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        arrays = zip(signature.args[:3], arguments, strict=False)
+        structs = [(kind, context.make_array(kind)(context, builder, own)) for kind, own in arrays]
+        first, last, offset = arguments[3:]
+        vector = ir.VectorType(ir.DoubleType(), _VECTOR)
+
+        def address(array: int, *index: Any) -> Any:
+            return cgutils.get_item_pointer(context, builder, *structs[array], index)
+
+        def row(term: Any, operand: int) -> Any:
+            number = builder.zext(builder.load(address(1, term, first.type(operand))), first.type)
+            return builder.bitcast(address(0, number, offset), vector.as_pointer())
+
+        total, zeros = cgutils.alloca_once(builder, vector), [0] * _VECTOR
+        builder.store(vector(None), total)
+        with cgutils.for_range_slice(builder, first, last, first.type(1)) as (term, _):
+            factor = builder.load(address(2, term))
+            product = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
+            mask = ir.VectorType(ir.IntType(32), _VECTOR)(zeros)
+            product = builder.shuffle_vector(product, product, mask)
+            for operand in (_LEFT, _RIGHT):
+                own = builder.load(row(term, operand), align=8)
+                product = builder.fmul(product, own, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        builder.store(builder.load(total), row(first, _RESULT), align=8)
+
+    return numba.void(scratch, terms, factors, numba.intp, numba.intp, numba.intp), generate
+
+
+@_inner
+def _multiply(
+    scratch: Floats, terms: Integers, factors: Floats, start: int, stop: int, lanes: int
+) -> None:
+    """Fill the rows that the terms from `start` to `stop` add up to."""
+    while start < stop:
+        end = np.int64(terms[start, _END])
+        for lane in range(0, lanes, _VECTOR):
+            _dot(scratch, terms, factors, start, end, lane)
+        start = end
+
+
 @_inner
 def _gaps(logits: Floats, column: int, outputs: int, gaps: Floats, notes: Floats) -> None:
     """A concept's logits, less their highest. A boolean's false has no output, and the logit 0."""
-    lanes, skipped = len(logits), len(gaps) - outputs
-    for i in range(lanes):
-        gaps[0, i], notes[_PEAK, i] = 0.0, 0.0 if skipped else -math.inf
-    for i in range(lanes):
-        for v in range(outputs):
-            gaps[np.uint64(skipped + v), i] = logits[i, np.uint64(column + v)]
-    for v in range(len(gaps)):
+    lanes, highest = len(logits), notes[_PEAK]
+    for output in range(outputs):
+        into, own = gaps[len(gaps) - outputs + output], logits[:, column + output]
         for i in range(lanes):
-            notes[_PEAK, i] = gaps[v, i] if gaps[v, i] > notes[_PEAK, i] else notes[_PEAK, i]
-    for v in range(len(gaps)):
+            into[i] = own[i]
+    if outputs < len(gaps):
+        for i in range(lanes):  # its logit may be +inf
+            x = gaps[1, i]
+            gaps[0, i], gaps[1, i] = (-x, 0.0) if x > 0 else (0.0, x)
+        return
+    for i in range(lanes):
+        highest[i] = -math.inf
+    for v in range(outputs):
         for i in range(lanes):
-            certain = (skipped > 0) & (gaps[v, i] == notes[_PEAK, i])  # a boolean's may be +inf
-            gaps[v, i] = 0.0 if certain else gaps[v, i] - notes[_PEAK, i]
+            highest[i] = gaps[v, i] if gaps[v, i] > highest[i] else highest[i]
+    for v in range(outputs):
+        for i in range(lanes):
+            gaps[v, i] -= highest[i]
 
 
 @_inner
@@ -186,7 +252,7 @@ def _rescale(layer: Floats, stretch: Floats, notes: Floats, lanes: int) -> None:
 @_inlined
 def _descend(
     layers: Integers,
-    edges: Integers,
+    terms: Integers,
     factors: Floats,
     logits: Floats,
     evidence: Integers,
@@ -206,12 +272,7 @@ def _descend(
             _softmax(values, notes, lanes)
         else:
             _observe(evidence, own[_COLUMN], lowest, values, notes, np.False_)
-        _fill(targets, 0.0, lanes)
-        for e in range(own[_EDGE], after[_EDGE]):
-            source, target, value, factor = edges[e, 0], edges[e, 1], edges[e, 2], factors[e]
-            into, above, weight = down[target], down[source], p[value]
-            for i in range(lanes):
-                into[i] += above[i] * weight[i] * factor
+        _multiply(scratch, terms[_DOWN], factors[_DOWN], own[_EDGE], after[_EDGE], lanes)
         _rescale(targets, stretch[level], notes, lanes)
     for i in range(lanes):
         total = math.log(down[-1, i]) + notes[_SCALE, i]
@@ -220,11 +281,10 @@ def _descend(
 
 @_inner
 def _ascend(
-    layers: Integers, edges: Integers, factors: Floats, scratch: Floats, lanes: int
+    layers: Integers, terms: Integers, factors: Floats, scratch: Floats, lanes: int
 ) -> None:
     """Gives each value its share of the total: its posterior."""
     p, share, down, up, stretch, _ = _parts(layers, scratch)
-    _fill(up, 0.0, lanes)
     _fill(share, 0.0, lanes)
     for i in range(lanes):
         up[-1, i] = 1 / down[-1, i]
@@ -235,14 +295,11 @@ def _ascend(
             for i in range(lanes):
                 flow = below[i] * stretched[i]
                 below[i] = flow if mass[i] > 0 else 0.0
-        for e in range(own[_EDGE], after[_EDGE]):
-            source, target, value, factor = edges[e, 0], edges[e, 1], edges[e, 2], factors[e]
-            into, below, weight = up[source], up[target], p[value]
-            above, through = down[source], share[value]
-            for i in range(lanes):
-                flow = below[i] * weight[i] * factor
-                into[i] += flow
-                through[i] += above[i] * flow
+        _multiply(scratch, terms[_UP], factors[_UP], own[_EDGE], after[_EDGE], lanes)
+        _multiply(scratch, terms[_SHARE], factors[_SHARE], own[_EDGE], after[_EDGE], lanes)
+    for v in range(len(p)):
+        for i in range(lanes):
+            share[v, i] = share[v, i] * p[v, i] if p[v, i] > 0 else 0.0
 
 
 @_inner
@@ -292,7 +349,7 @@ def log_sums(
     start: int,
     stop: int,
     layers: Integers,
-    edges: Integers,
+    terms: Integers,
     factors: Floats,
     logits: Floats,
     evidence: Integers,
@@ -311,9 +368,9 @@ def log_sums(
     for first in range(start, stop, scratch.shape[1]):
         lanes = min(scratch.shape[1], stop - first)
         block = slice(first, first + lanes)
-        _descend(layers, edges, factors, logits[block], evidence[block], lowest, scratch)
+        _descend(layers, terms, factors, logits[block], evidence[block], lowest, scratch)
         if wanted != TOTALS:
-            _ascend(layers, edges, factors, scratch, lanes)
+            _ascend(layers, terms, factors, scratch, lanes)
         if wanted == GRADIENT:
             _write_gradient(layers, scratch, out, first, lanes)
         if wanted == MASSES:
@@ -330,7 +387,7 @@ def best_paths(
     start: int,
     stop: int,
     layers: Integers,
-    edges: Integers,
+    terms: Integers,
     factors: Floats,
     logits: Floats,
     evidence: Integers,
@@ -339,6 +396,7 @@ def best_paths(
     """Viterbi, in log space: the place of each layer's value on the best path. Ties go first."""
     scratch, no_lowest = _scratch(layers, stop - start), layers[0, :0]
     scores, _, choice, up, _, notes = _parts(layers, scratch)
+    edges, first_node = terms[_UP], 2 * len(scores) + len(choice)
     for first in range(start, stop, scratch.shape[1]):
         lanes = min(scratch.shape[1], stop - first)
         block = slice(first, first + lanes)
@@ -351,9 +409,10 @@ def best_paths(
             else:
                 _observe(evidence[block], own[_COLUMN], no_lowest, values, notes, np.True_)
             for e in range(own[_EDGE], after[_EDGE]):
-                source, below, weight = edges[e, 0], up[edges[e, 1]], scores[edges[e, 2]]
-                best, chosen = up[source], choice[source]
-                is_first = e == 0 or edges[e - 1, 0] != source
+                source, value, target = edges[e, _RESULT], edges[e, _LEFT], edges[e, _RIGHT]
+                best, weight, below = scratch[source], scratch[value], scratch[target]
+                chosen = choice[source - first_node]
+                is_first = e == 0 or edges[e - 1, _END] == e
                 for i in range(lanes):
                     score = below[i] + weight[i]
                     wins = is_first | (score > best[i])
@@ -362,6 +421,6 @@ def best_paths(
             node = 0
             for level in range(len(layers) - 1):
                 e = int(choice[node, i])
-                node = int(edges[e, 1])
-                places[first + i, level] = edges[e, 2] - layers[level, _VALUE]
+                node = edges[e, _RIGHT] - first_node
+                places[first + i, level] = edges[e, _LEFT] - layers[level, _VALUE]
     return True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -56,27 +56,27 @@ def _kernel() -> ModuleType | None:
 
 
 def _compile(name: str, arguments: tuple[Any, ...]) -> Callable[..., bool]:
-    """For arguments of these types, with logits and evidence of any strides."""
+    """For arguments of just these types, which a call does not check. Two may have any strides."""
     import numba
 
     kernel: Any = _kernel()
     types = [numba.typeof(argument) for argument in (0, 0, *arguments)]
     types[5:7] = [own.copy(layout="A") for own in types[5:7]]
-    function: Callable[..., bool] = getattr(kernel, name)
+    function, options = getattr(kernel, name), {"nogil": True, **kernel.OPTIONS}
     try:
-        function = numba.njit(tuple(types), nogil=True, cache=True, **kernel.OPTIONS)(function)
+        compiled = numba.njit(function, cache=True, **options).compile(tuple(types))
     except Exception:  # the cache has no folder, a full disk, or a damaged file
-        function = numba.njit(tuple(types), nogil=True, **kernel.OPTIONS)(function)
-    return function
+        compiled = numba.njit(function, **options).compile(tuple(types))
+    return cast(Callable[..., bool], compiled)
 
 
 def launch(name: str, *arguments: Any) -> bool:
     """Run a query of `kernel.py` on all rows. `arguments` are those from `layers` on."""
-    edges, logits = arguments[1], arguments[3]
+    edges, logits = arguments[2].shape[1], arguments[3]
     if (query := _compiled.get((name, logits.itemsize))) is None:
         query = _compiled[name, logits.itemsize] = _compile(name, arguments)
     rows = len(logits)
-    shares = rows * len(edges) // _EDGES_PER_THREAD
+    shares = rows * edges // _EDGES_PER_THREAD
     if shares < 2 or (threads := min(shares, torch.get_num_threads(), rows)) < 2:
         return query(0, rows, *arguments)
     bounds = itertools.pairwise(rows * share // threads for share in range(threads + 1))

@@ -110,7 +110,7 @@ class TaskCircuit(Circuit):
 
 
 def _tables(layout: Layout, layers: Sequence[Layer]) -> tuple[NDArray[Any], ...]:
-    """The kernel's layers, edges and factors."""
+    """The kernel's layers, terms and factors."""
     outputs = [logit_width(domain) for domain in layout.domains]
     columns = offsets(outputs)
     rows, edges = [], []
@@ -128,11 +128,26 @@ def _tables(layout: Layout, layers: Sequence[Layer]) -> tuple[NDArray[Any], ...]
         value += known + (UNKNOWN in layer.positions)
         edge += len(places)
         above, node = node, node + layer.width
-    return (
-        np.array([*rows, [0, 0, 0, value, edge, node]], np.int64),
-        np.ascontiguousarray(np.concatenate(edges), np.uint32),
-        np.array([1 / divisor for layer in layers for divisor in layer.divisors]),
-    )
+    sources, targets, values = np.concatenate(edges).T
+    factors = np.array([1 / divisor for layer in layers for divisor in layer.divisors])
+    share, down, up = value, 2 * value, 2 * value + node  # where the scratch has them
+    products = [
+        _by_result(down + targets, values, down + sources, factors),
+        _by_result(up + sources, values, up + targets, factors),
+        _by_result(share + values, down + sources, up + targets, factors),
+    ]
+    ends = [0, 0, 0, value, edge, node]
+    return np.array([*rows, ends], np.int64), *map(np.stack, zip(*products, strict=True))
+
+
+def _by_result(
+    results: Integers, left: Integers, right: Integers, factors: NDArray[np.float64]
+) -> tuple[NDArray[Any], ...]:
+    """Terms and their factors. Results rise from layer to layer, so each layer's stay together."""
+    order = results.argsort(kind="stable")
+    ends = np.searchsorted(results[order], results[order], side="right")
+    terms = np.stack([results[order], left[order], right[order], ends], axis=1)
+    return terms.astype(np.uint32), factors[order]
 
 
 class _Sum(torch.autograd.Function):

@@ -19,7 +19,7 @@ _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 @cache
 def _parallel_region() -> Any:
-    """What `#pragma omp parallel` compiles to, in the runtime that torch links. Windows has none."""
+    """What `#pragma omp parallel` compiles to, in the runtime that torch links, if any."""
     region = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     if region is not None:
         region.argtypes = _Body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
