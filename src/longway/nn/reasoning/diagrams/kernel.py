@@ -150,7 +150,7 @@ def _multiply(
 ) -> None:
     """Fill the rows that the terms from `start` to `stop` add up to."""
     while start < stop:
-        end = np.int64(terms[start, _END])
+        end: Any = np.int64(terms[start, _END])
         for lane in range(0, lanes, _VECTOR):
             _dot(scratch, terms, factors, start, end, lane)
         start = end
