@@ -9,6 +9,7 @@ from functools import reduce
 
 import klay
 import torch
+from klay.torch.circuit_modules import CircuitModule
 from pysdd.sdd import SddManager, Vtree
 from torch.nn import functional
 
@@ -34,8 +35,13 @@ def circuit_of(roots, one_hot_variables=0):
     circuit = klay.Circuit()
     for root in roots:
         circuit.add_sdd(root, true_lits=[-v for v in range(1, one_hot_variables + 1)])
+    return layers_of(circuit)
+
+
+def layers_of(circuit):
+    """They are taken once, since each `to_torch_module` would add another layer to the circuit."""
     circuit.remove_unused_nodes()
-    return circuit
+    return circuit._get_indices()
 
 
 def sums(left, right):
@@ -46,9 +52,9 @@ def sums(left, right):
     return [found[total] for total in sorted(found)]
 
 
-def loss_of(circuit, semiring, inputs, root=None):
+def loss_of(layers, semiring, inputs, root=None):
     """The loss of each row. `inputs` gives the literals' weights, and `root` picks an output."""
-    module = circuit.to_torch_module(semiring, compile=False)
+    module = CircuitModule(*layers, semiring=semiring)
 
     def loss(logits, labels):
         outputs = module(*inputs(logits, labels, semiring == "log"))
@@ -133,8 +139,7 @@ def wired_adder(digits):
 
     whole, top = transfer(range(digits)), literals(3 * digits)
     circuit.set_root(dot((whole[0, out], top[out]) for out in range(2)))
-    circuit.remove_unused_nodes()
-    return circuit, interleaved, None
+    return layers_of(circuit), interleaved, None
 
 
 def parity(bits):

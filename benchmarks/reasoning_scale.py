@@ -66,10 +66,10 @@ def threads(digits=15, rows=1024):
     arguments = lw.nn.Reasoner(addition(digits)), *inputs(digits, rows)
 
     times = {2: [], 1: []}
-    for _ in range(20):
+    for _ in range(5):
         for count, own in times.items():
             torch.set_num_threads(count)
-            own += [step(*arguments)[0] for _ in range(30)]
+            own += [step(*arguments)[0] for _ in range(300)]
     return statistics.median(times[1]), statistics.median(times[2])
 
 

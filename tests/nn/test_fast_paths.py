@@ -198,10 +198,10 @@ def test_a_step_of_the_plain_path_launches_few_operations(name):
     labels = {label: reasoner(logits).best()[label] for label in reasoner.labels}
     with Counting():
         reasoner(logits).log_prob(labels).sum().backward()
-    assert len(launched) <= 30 + 15 * len(reasoner.likelihood.stages) <= 90
+    assert len(launched) <= 25 + 16 * len(reasoner.likelihood.stages) < 90
 
 
-@pytest.mark.parametrize("digits", [3, 4, 5])
+@pytest.mark.parametrize("digits", [3, 4, 5, pytest.param(400, marks=pytest.mark.slow)])
 def test_digits_that_are_weighted_by_their_place_get_a_small_diagram(digits):
     assert Reasoner(addition(digits)).engine.cells < 200 * digits
 

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import math
 import sys
+import threading
 
 import numba
 import numpy as np
@@ -16,7 +17,7 @@ from test_reasoner import random_logits, satisfiable_task
 from longway import Knowledge
 from longway.errors import DataError
 from longway.nn import Reasoner
-from longway.nn.reasoning.diagrams import kernel, launching
+from longway.nn.reasoning.diagrams import kernel, launching, threads
 from longway.nn.reasoning.diagrams.circuit import Circuit
 from longway.nn.reasoning.direct import DirectDistribution
 
@@ -143,6 +144,17 @@ def test_threads_change_no_result(rows, monkeypatch):
     monkeypatch.setattr(launching, "_EDGES_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     torch.testing.assert_close(answers(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("has_openmp", [True, False])
+def test_jobs_run_on_torchs_threads_or_else_on_our_own(has_openmp, monkeypatch):
+    if not has_openmp:
+        monkeypatch.setattr(threads, "_parallel_region", lambda: None)
+    meeting = threading.Barrier(2, timeout=60)
+    assert sorted(threads.run_together([meeting.wait, meeting.wait])) == [0, 1]
+    with pytest.raises(ZeroDivisionError):
+        threads.run_together([lambda: 1, lambda: 1 / 0])
+    assert torch.get_num_threads() == 1
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ _HEAD_START = 300_000
 _FIRST_SHARE = 0.2
 _LEAST_TRY, _GROWTH = 50_000, 2
 _LAST_LEVELS = 3
+_STEADY_LEVELS, _NARROW_LEVEL, _STEADY = 100, 1000, 1.25
 
 Progress = tuple[int, int, int]
 """The work done, the levels finished and the edges made."""
@@ -60,7 +61,8 @@ def compile_if_small(
 
     An order is dropped once its latest levels, if kept up to the end, would cost too much, though
     not the first of `preferred` near its end. If the first was nearly done, it is left in `begun`,
-    for `compile_condition` to go on with.
+    for `compile_condition` to go on with. The first also goes on while it is *steady*: its many
+    levels are narrow and do not grow, as in the addition of long numbers.
     """
     limit = min(limits.SMALL_STEPS, limits.COMPILE_STEPS)
     spent = 0
@@ -69,8 +71,9 @@ def compile_if_small(
     ):
         runner, work, level = _unfold(condition, order, sizes), 0, 0
         since = 0  # the work at the start of the latest turn that finished a level
+        is_steady = False
         try:
-            while spent + work <= limit:
+            while spent + work <= limit or (is_steady and work <= limits.COMPILE_STEPS):
                 before = work, level
                 work, level, _ = next(runner)
                 deadline.spend(_TURN)
@@ -78,7 +81,9 @@ def compile_if_small(
                 per_level = (work - since) / max(1, level - before[1])
                 hopeless = work + per_level * (len(order) - level) * _GROWTH > limit
                 is_spared = preferred and not spent and len(order) - level <= 2 * _LAST_LEVELS
-                if hopeless and not is_spared and (spent or work > _LEAST_TRY):
+                steady_cost = min(_NARROW_LEVEL, _STEADY * work / max(1, level))
+                is_steady = not spent and level >= _STEADY_LEVELS and per_level <= steady_cost
+                if hopeless and not (is_spared or is_steady) and (spent or work > _LEAST_TRY):
                     break
         except StopIteration as finished:
             diagram: Diagram = finished.value

@@ -291,13 +291,13 @@ def split_log_probabilities(runs: Sequence[tuple[Domain, int]], flat: Tensor) ->
 def log_probability_columns(runs: Sequence[tuple[Domain, int]], flat: Tensor) -> list[Tensor]:
     """The same, transposed. With the rows innermost, a small softmax is many times faster."""
     widths = [count * logit_width(domain) for domain, count in runs]
-    pieces = [flat.T] if len(runs) == 1 else flat.T.split(widths)
+    pieces = [flat.t()] if len(runs) == 1 else flat.t().split(widths)
     found = []
     for (domain, count), piece in zip(runs, pieces, strict=True):
         if domain.kind == "bool":
             log_probs = functional.logsigmoid(torch.stack([-piece, piece], dim=1))
         else:
-            log_probs = piece.unflatten(0, (count, len(domain))).log_softmax(1)
+            log_probs = piece.view(count, len(domain), piece.shape[1]).log_softmax(1)
         found.append(log_probs.flatten(0, 1))
     return found
 

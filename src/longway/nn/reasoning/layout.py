@@ -106,14 +106,15 @@ class Layout:
         """With `partial`, the place just past a label's values stands for 'unknown'."""
         columns = log_probability_columns(self._concept_runs, logits)
         counts = [count for _, count in self._observed_runs]
-        for (width, _), own in zip(self._observed_runs, placed.T.split(counts), strict=True):
-            places = torch.arange(width, device=own.device)[:, None]
-            excluded = (own[:, None] ^ places) > 0  # it is 0 at the place itself, and below for -1
-            zeros = logits.new_zeros(excluded.shape)
-            columns.append(zeros.masked_fill(excluded, -math.inf).flatten(0, 1))
+        runs = [placed.t()] if len(counts) == 1 else placed.t().split(counts)
+        for (width, count), own in zip(self._observed_runs, runs, strict=True):
+            places = torch.arange(width, device=own.device).unsqueeze(1)
+            # The exclusive or is 0 at the place itself, and negative for -1.
+            differing = own ^ places if count == 1 else (own.unsqueeze(1) ^ places).flatten(0, 1)
+            columns.append(logits.new_zeros(differing.shape).masked_fill(differing > 0, -math.inf))
         if partial:
             columns.append(self.of_labels(placed == self.ends(placed)).T.to(logits).log())
-        return (torch.cat(columns) if len(columns) != 1 else columns[0]).T
+        return (torch.cat(columns) if len(columns) != 1 else columns[0]).t()
 
     def of_labels(self, evidence: Tensor) -> Tensor:
         return evidence[:, self.labels.start - self.concepts :]

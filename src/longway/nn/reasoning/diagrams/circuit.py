@@ -78,8 +78,7 @@ class Circuit(nn.Module):
         """log Σ over paths of exp(score), with the shape `(batch,)`."""
         if is_transformed():
             return self._layer_by_layer(potentials)
-        total: Tensor = self.stages(potentials, self._layer_by_layer)
-        return total
+        return self.stages.forward(potentials, self._layer_by_layer)
 
     def _layer_by_layer(self, potentials: Tensor) -> Tensor:
         """`forward`, in operations that autograd can differentiate any number of times."""

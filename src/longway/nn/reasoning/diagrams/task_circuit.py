@@ -53,8 +53,7 @@ class TaskCircuit(Circuit):
         return len(self.tables) > 0 and is_eager(logits) and logits.is_cpu and is_available()
 
     def plain_sum(self, logits: Tensor, placed: Tensor) -> Tensor:
-        total: Tensor = self(self._layout.potentials(logits, placed, partial=self._partial))
-        return total
+        return self.forward(self._layout.potentials(logits, placed, partial=self._partial))
 
     def log_sum(self, logits: Tensor, placed: Tensor) -> Tensor:
         total = None
