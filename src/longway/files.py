@@ -7,9 +7,11 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import chardet
 
 from longway.errors import DataError, LimitError
 
@@ -63,31 +65,16 @@ def read_bytes(path: StrPath, *, megabytes: int) -> bytes:
 
 def decode(content: bytes, name: str) -> str:
     """UTF-8, UTF-16, UTF-32, Windows-1252 or Windows-1251 as text, with `\\n` line ends."""
-    text = _text(content, "utf-8")  # chardet would say the same, at many times the cost
-    if text is None and (encoding := _detected(content)):
-        text = _text(content, encoding)
-    if text is None:
-        advice = ", with no NUL characters" if b"\0" in content else ""
-        raise DataError(f"{name}: this is not text in a known encoding. Save it as UTF-8{advice}.")
-    text = text.lstrip("\ufeff").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def _text(content: bytes, encoding: str) -> str | None:
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        return None
-    return None if "\0" in text else text
-
-
-def _detected(content: bytes) -> str | None:
-    import chardet
-
-    encodings = (*_ENCODINGS, "cp1251") if _CYRILLIC_WORD.search(content) else _ENCODINGS
+    has_cyrillic = not content.isascii() and _CYRILLIC_WORD.search(content)
+    encodings = (*_ENCODINGS, "cp1251") if has_cyrillic else _ENCODINGS
     sample = content.translate(_CONTROLS_AS_SPACES)
     found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=encodings)
-    return found["encoding"]
+    with suppress(UnicodeDecodeError):
+        if found["encoding"] and "\0" not in (text := content.decode(found["encoding"])):
+            text = text.lstrip("\ufeff").rstrip("\x1a")
+            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    advice = ", with no NUL characters" if b"\0" in content else ""
+    raise DataError(f"{name}: this is not text in a known encoding. Save it as UTF-8{advice}.")
 
 
 def suffix(path: StrPath) -> str:

@@ -20,7 +20,7 @@ import longway as lw
 print("numpy" in sys.modules)
 frozen = gc.get_freeze_count()
 lw.knowledge.Knowledge, lw.audit, lw.diagnose
-print(sorted({"chardet", "scipy.sparse", "scipy.special", "torch"} & sys.modules.keys()))
+print(sorted({"scipy.sparse", "scipy.special", "torch"} & sys.modules.keys()))
 print(gc.isenabled(), gc.callbacks, gc.get_freeze_count() - frozen)
 """
     assert python(code).splitlines() == ["False", "[]", "True [] 0"]

@@ -11,9 +11,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from longway import files
 from longway.errors import DataError
-from longway.tables import cells, decimals, figures, spans, writer
+from longway.tables import cells, decimals, spans, writer
 from longway.tables.formats import regular
 from longway.tables.formats.delimited import read_delimited
 from longway.tables.formats.frames import plain
@@ -135,17 +134,6 @@ def test_decimals_are_exactly_what_float_gives(monkeypatch, wide):
         assert converted.mean() > 0.25
 
 
-def test_six_figures_from_tables():
-    chance = np.random.default_rng(0)
-    ties = (chance.integers(10**5, 10**6, 3000) + 0.5) / 10.0 ** chance.integers(6, 10, 3000)
-    round_ones = [k * 10.0**power for k in (1, 0.9999995, 1.23, 5) for power in range(-6, 2)]
-    edges = np.array([*ties, *round_ones, *np.arange(256) / 256, -0.0, -0.5, math.inf])
-    values = [*edges, *np.nextafter(edges, 0), *np.nextafter(edges, 9)]
-    values += [*chance.random(5000, np.float32), *10 ** chance.uniform(-6, 1, 5000)]
-    values = list(map(float, values))
-    assert figures.all_six_figures(values) == [f"{value:.6g}" for value in values]
-
-
 def test_columns_are_written_as_their_cells_would_be(monkeypatch):
     monkeypatch.setattr(writer, "_BLOCK_ROWS", 2)
     chance = random.Random(0)
@@ -172,11 +160,3 @@ def test_columns_are_written_as_their_cells_would_be(monkeypatch):
         )
         found = writer._delimited(header, columns, delimiter)
         assert found.decode("utf-8-sig") == expected.getvalue()
-
-
-def test_valid_utf_8_is_what_chardet_would_find():
-    chance = random.Random(0)
-    for _ in range(200):
-        text = "a,b\n" + "".join(chance.choices([*ODD_CELLS, "\n", "\x1b[0m", "цвет"], k=6)) + "\n"
-        content = text.encode(chance.choice(["utf-8", "utf-8-sig"]))
-        assert files.decode(content, "t") == content.decode(files._detected(content)) == text

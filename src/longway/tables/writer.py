@@ -14,7 +14,6 @@ from typing import Any
 from longway import files
 from longway.errors import DataError, LimitError
 from longway.knowledge.variables import show
-from longway.tables.figures import all_six_figures, six_figures
 from longway.tables.formats.frames import plain
 from longway.tables.formats.parquet import require_pyarrow
 from longway.tables.formats.workbook import MOST_ROWS
@@ -28,6 +27,7 @@ _NOT_WRITTEN = (
 )
 _PARQUET = (".parquet", ".pq")
 _BLOCK_ROWS = 8192
+_six_figures = "{:.6g}".format
 _SHEET_COLUMNS = 2**14
 _SHEET_CHARACTERS = 2**15 - 1
 _SHEET_INTEGERS = 10**15
@@ -96,7 +96,7 @@ def _delimited_cells(cells: Column) -> list[str]:
     """`_delimited_cell` of each. Floats are formatted together, and other values once each."""
     kinds = set(map(type, cells))
     if kinds == {float} and not math.isnan(sum(cells)):
-        return all_six_figures(cells)
+        return list(map(_six_figures, cells))
     if len(kinds := kinds - {NoneType}) == 1 and kinds <= {str, int, bool, Fraction}:
         texts = {value: _delimited_cell(value) for value in set(cells)}
         return list(map(texts.__getitem__, cells))
@@ -109,7 +109,7 @@ def _delimited_cell(value: object) -> str:
         text = f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
         return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
     if isinstance(value, float):
-        return six_figures(value)
+        return _six_figures(value)
     return "" if value is None else show(value)
 
 
