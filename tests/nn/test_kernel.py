@@ -129,10 +129,10 @@ def test_the_direct_path_leaves_mistakes_to_the_general_one(labels, message):
         reasoner(random_logits(reasoner.knowledge, 2)).log_prob(labels)
 
 
-@pytest.mark.parametrize("rows", [2, 200])
+@pytest.mark.parametrize("rows", [2, 40, 500])
 def test_threads_change_no_result(rows, monkeypatch):
     reasoner, logits = Reasoner(SEVERAL_LABELS), random_logits(SEVERAL_LABELS, rows)
-    logits["b"].data[-1] *= 2000  # so that the last thread alone reports an underflow
+    logits["b"].data[-1] *= 2000  # so that one thread alone reports an underflow
 
     def answers():
         with torch.no_grad():

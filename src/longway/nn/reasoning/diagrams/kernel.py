@@ -6,7 +6,8 @@ give NaN for a row whose bound is not negligible. The caller then uses log space
 
 Both queries take these, and fill their other arrays:
 
-    start, stop  the rows to work on.
+    taken        the number of rows that threads have taken on. It is empty if one works alone.
+    portion      about how many rows there are for each thread.
     layers       for each: its variable's first column, its number of logits (0 if the column is one
                  of `evidence`), and the first of its potentials, values, edges and target nodes. A
                  last one holds the ends.
@@ -67,7 +68,7 @@ def _scratch(layers: Integers, rows: int) -> Floats:
     height = 2 * (layers[-1, _VALUE] + layers[-1, _NODE]) + len(layers) + _NOTES
     vectors = max(1, min(_LANES, rows + _VECTOR - 1, _SCRATCH_CELLS // height) // _VECTOR)
     scratch = np.empty((height, vectors * _VECTOR))
-    if rows < scratch.shape[1]:  # `_dot` reads whole vectors, and junk in them could be slow
+    if rows % _VECTOR:  # `_dot` reads whole vectors, and junk in them could be slow
         _fill(scratch, 0.0, scratch.shape[1])
     return scratch
 
@@ -154,6 +155,15 @@ def _multiply(
         for lane in range(0, lanes, _VECTOR):
             _dot(scratch, terms, factors, start, end, lane)
         start = end
+
+
+@intrinsic
+def _fetch_and_add(_: Any, counter: Any, amount: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        return builder.atomic_rmw("add", array.data, arguments[1], "monotonic")
+
+    return numba.int64(counter, numba.int64), generate
 
 
 @_inner
@@ -346,8 +356,8 @@ def _doubt_tiny_shares(layers: Integers, scratch: Floats, lanes: int) -> None:
 
 
 def log_sums(
-    start: int,
-    stop: int,
+    taken: Integers,
+    portion: int,
     layers: Integers,
     terms: Integers,
     factors: Floats,
@@ -364,9 +374,13 @@ def log_sums(
         lowest: if it is not empty, `evidence` holds values, which start at these. None is unknown
             then, and one outside its domain gives NaN.
     """
-    scratch, all_exact = _scratch(layers, stop - start), True
-    for first in range(start, stop, scratch.shape[1]):
-        lanes = min(scratch.shape[1], stop - first)
+    scratch, all_exact = _scratch(layers, portion), True
+    for alone in range(0, len(logits), scratch.shape[1]):
+        # Threads take blocks as they go, so that one on a slower core takes fewer.
+        first = _fetch_and_add(taken, scratch.shape[1]) if len(taken) else alone
+        if first >= len(logits):
+            break
+        lanes = min(scratch.shape[1], len(logits) - first)
         block = slice(first, first + lanes)
         _descend(layers, terms, factors, logits[block], evidence[block], lowest, scratch)
         if wanted != TOTALS:
@@ -384,8 +398,8 @@ def log_sums(
 
 
 def best_paths(
-    start: int,
-    stop: int,
+    taken: Integers,
+    portion: int,
     layers: Integers,
     terms: Integers,
     factors: Floats,
@@ -394,11 +408,15 @@ def best_paths(
     places: Integers,
 ) -> bool:
     """Viterbi, in log space: the place of each layer's value on the best path. Ties go first."""
-    scratch, no_lowest = _scratch(layers, stop - start), layers[0, :0]
+    scratch, no_lowest = _scratch(layers, portion), layers[0, :0]
     scores, _, choice, up, _, notes = _parts(layers, scratch)
     edges, first_node = terms[_UP], 2 * len(scores) + len(choice)
-    for first in range(start, stop, scratch.shape[1]):
-        lanes = min(scratch.shape[1], stop - first)
+    for alone in range(0, len(logits), scratch.shape[1]):
+        # Threads take blocks as they go, so that one on a slower core takes fewer.
+        first = _fetch_and_add(taken, scratch.shape[1]) if len(taken) else alone
+        if first >= len(logits):
+            break
+        lanes = min(scratch.shape[1], len(logits) - first)
         block = slice(first, first + lanes)
         _fill(up[-1:], 0.0, lanes)
         for level in range(len(layers) - 2, -1, -1):

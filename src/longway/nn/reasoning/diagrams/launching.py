@@ -1,7 +1,7 @@
 """Compiling the kernel's queries, and sharing their rows among as many threads as torch has."""
 
 import contextlib
-import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -9,6 +9,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from longway.nn.reasoning.diagrams.threads import run_together
@@ -19,6 +20,7 @@ TOTALS, GRADIENT, MASSES, ROUGH_MASSES = range(4)
 
 _EDGES_PER_THREAD = 400_000
 """Times the rows. A smaller share would not repay the handing over."""
+_ALONE = np.zeros(0, np.int64)
 
 _is_wanted = ContextVar("longway_kernel", default=True)
 _compiled: dict[tuple[str, int], Callable[..., bool]] = {}
@@ -52,6 +54,9 @@ def _kernel() -> ModuleType | None:
         return None
     from longway.nn.reasoning.diagrams import kernel
 
+    # glibc hands freed memory back once that exceeds twice the largest block freed so far. Beside a
+    # small network, each step would fault its arrays in anew. One untouched block lifts that bar.
+    torch.empty(2**24, dtype=torch.uint8, device="cpu")
     return kernel
 
 
@@ -60,7 +65,7 @@ def _compile(name: str, arguments: tuple[Any, ...]) -> Callable[..., bool]:
     import numba
 
     kernel: Any = _kernel()
-    types = [numba.typeof(argument) for argument in (0, 0, *arguments)]
+    types = [numba.typeof(argument) for argument in (_ALONE, 0, *arguments)]
     types[5:7] = [own.copy(layout="A") for own in types[5:7]]
     function, options = getattr(kernel, name), {"nogil": True, **kernel.OPTIONS}
     try:
@@ -78,6 +83,6 @@ def launch(name: str, *arguments: Any) -> bool:
     rows = len(logits)
     shares = rows * edges // _EDGES_PER_THREAD
     if shares < 2 or (threads := min(shares, torch.get_num_threads(), rows)) < 2:
-        return query(0, rows, *arguments)
-    bounds = itertools.pairwise(rows * share // threads for share in range(threads + 1))
-    return all(run_together([partial(query, *own, *arguments) for own in bounds]))
+        return query(_ALONE, rows, *arguments)
+    job = partial(query, np.zeros(1, np.int64), math.ceil(rows / threads), *arguments)
+    return all(run_together([job] * threads))
