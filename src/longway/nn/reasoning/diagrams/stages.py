@@ -38,11 +38,11 @@ class Stages(nn.Module):
         cell_of = {divisor: ONE + index for index, divisor in enumerate(divisors)}
         matrices = []
         for layer, own in zip(layers, columns, strict=True):
-            factors = [np.array(own) + len(divisors)]
+            cells = [np.array(own) + len(divisors)]
             if max(layer.divisors) > 1:
-                factors.append(np.array([cell_of[divisor] for divisor in layer.divisors]))
+                cells.append(np.array([cell_of[divisor] for divisor in layer.divisors]))
             ends = np.array(layer.sources), np.array(layer.targets)
-            matrices.append(Matrix(*ends, np.stack(factors, axis=1)))
+            matrices.append(Matrix(*ends, np.stack(cells, axis=1)))
         self._columns = 1 + max(map(max, columns))
         stages = merge(matrices, len(divisors) + self._columns)
         factors = np.concatenate([stage.factors.T.ravel() for stage in stages])
