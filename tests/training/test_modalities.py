@@ -59,7 +59,11 @@ def test_from_labels_and_answers_to_predictions(succeed, tmp_path, modality):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("modalities", [("audio", "deep"), ("text", "columns")], ids="+".join)
+@pytest.mark.parametrize(
+    "modalities",
+    [pytest.param(("audio", "deep"), marks=pytest.mark.long), ("text", "columns")],
+    ids="+".join,
+)
 def test_a_stream_of_two_modalities_with_values_that_come_later(succeed, tmp_path, modalities):
     simulated.task(*modalities).save(task := tmp_path / "task.toml")
     for name, digits in (("first", (0, 1)), ("later", (2, 3))):

@@ -158,7 +158,9 @@ def test_the_digit_experiments_run(name, mitigation, preset, rows_per_pair):
     )
 
 
-@pytest.mark.parametrize(("encoder", "digits"), [("cnn", 15), ("lenet", 2)])
+@pytest.mark.parametrize(
+    ("encoder", "digits"), [pytest.param("cnn", 15, marks=pytest.mark.long), ("lenet", 2)]
+)
 @pytest.mark.slow
 def test_multi_digit_uses_each_image_once_and_learns_from_sums(encoder, digits):
     pool = lw.data.load_mnist()
