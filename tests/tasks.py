@@ -83,3 +83,16 @@ def write_numbers(path, pairs, rows=96, seed=0, annotated=0, **columns):
         lines.append([*features.round(2), a + b, *truth, *(f(row) for f in columns.values())])
     Path(path).write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
     return path
+
+
+def reading(names):
+    """A factory of linear encoders that read each digit as `names` say, until they are trained."""
+
+    def build(shape, outputs):
+        network = linear(shape, outputs)
+        with torch.no_grad():
+            network[1].weight.copy_(12 * torch.eye(4)[names].T)
+            network[1].bias.zero_()
+        return network
+
+    return build

@@ -183,19 +183,6 @@ def test_a_run_is_trained_stored_and_used(case, name, tmp_path):
     assert rest == on_cpu[2]
 
 
-def misreading(names):
-    """A factory of encoders that read each digit as `names` say, until they are trained."""
-
-    def build(shape, outputs):
-        network = tasks.linear(shape, outputs)
-        with torch.no_grad():
-            network[1].weight.copy_(12 * torch.eye(4)[names].T)
-            network[1].bias.zero_()
-        return network
-
-    return build
-
-
 #: Shortcuts: answers can rename the values of one, and must retrain the other, which merges two.
 SHORTCUTS = {"renamed": [2, 3, 0, 1], "retrained": [1, 1, 1, 1]}
 
@@ -206,7 +193,7 @@ def test_answers_correct_a_run(case, name, tmp_path):
     columns = {"task": lambda row: row // 32} if case == "in a stream" else {}
     data = tasks.write_numbers(tmp_path / "data.csv", tasks.BIASED, 64, **columns)
     train = lw.training.train_stream if columns else lw.train
-    encoders = misreading(SHORTCUTS.get(case, SHORTCUTS["renamed"]))
+    encoders = tasks.reading(SHORTCUTS.get(case, SHORTCUTS["renamed"]))
 
     def taught(device):
         out = tmp_path / device

@@ -47,19 +47,6 @@ def lines(path):
         return list(csv.DictReader(stream))
 
 
-def reading(names):
-    """A factory of linear encoders that read each digit as `names` say, until they are trained."""
-
-    def build(shape, outputs):
-        network = tasks.linear(shape, outputs)
-        with torch.no_grad():
-            network[1].weight.copy_(12 * torch.eye(4)[names].T)
-            network[1].bias.zero_()
-        return network
-
-    return build
-
-
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return tasks.write_numbers(tmp_path_factory.mktemp("data") / "data.csv", PAIRS, ROWS)
@@ -79,7 +66,7 @@ def folder(stored, tmp_path):
 @pytest.fixture
 def swapped(data):
     """A run that has taken the shortcut which merges nothing."""
-    return lw.train(tasks.on_numbers(), data, encoders=reading(SWAPPED), epochs=1)
+    return lw.train(tasks.on_numbers(), data, encoders=tasks.reading(SWAPPED), epochs=1)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -127,13 +114,17 @@ def test_an_interrupted_separation_resumes_to_the_same_weights(data, stored, tmp
 
 def test_a_trial_permutes_values_that_small_steps_cannot_move(data):
     options = tasks.QUICK | {"restarts": 1, "trial_steps": 3, "learning_rate": 1e-4}
-    run = lw.train(tasks.on_numbers(), data, encoders=reading([1, 0, 2, 3]), guided=True, **options)
+    run = lw.train(
+        tasks.on_numbers(), data, encoders=tasks.reading([1, 0, 2, 3]), guided=True, **options
+    )
     assert run.metrics["train"]["label_accuracy"] == 1
 
 
 def regrouping(data, names):
     """How a trial would regroup the rows, if its network read the digits as `names`."""
-    run = lw.train(tasks.on_numbers(), data, encoders=reading(names), epochs=1, learning_rate=1e-9)
+    run = lw.train(
+        tasks.on_numbers(), data, encoders=tasks.reading(names), epochs=1, learning_rate=1e-9
+    )
     return regrouped(run.model.perception, run.read(data), 0)
 
 
@@ -199,7 +190,7 @@ def test_labels_under_other_rules_are_as_doubtful_as_the_readings_make_them(data
 
 def test_where_the_labels_leave_one_reading_nothing_is_asked(tmp_path):
     table = tasks.write_numbers(tmp_path / "all.csv", list(np.ndindex(4, 4)), ROWS)
-    run = lw.train(tasks.on_numbers(), table, encoders=reading([0, 1, 2, 3]), epochs=1)
+    run = lw.train(tasks.on_numbers(), table, encoders=tasks.reading([0, 1, 2, 3]), epochs=1)
     assert run.ask(table) == []
     assert min(run.predict(table)["a_confidence"]) > 0.9
     assert not run.rivals.verified
@@ -208,7 +199,7 @@ def test_where_the_labels_leave_one_reading_nothing_is_asked(tmp_path):
 def test_only_training_rows_are_asked_about(tmp_path):
     split = {"split": lambda row: "train" if row >= 120 else "test"}
     table = tasks.write_numbers(tmp_path / "data.csv", PAIRS, ROWS, **split)
-    run = lw.train(tasks.on_numbers(), table, encoders=reading(SWAPPED), epochs=1)
+    run = lw.train(tasks.on_numbers(), table, encoders=tasks.reading(SWAPPED), epochs=1)
     assert min(q["row"] for q in run.ask(table) + run.ask(table, check=60)) >= 122
     with pytest.raises(lw.LongwayError, match="no training row '5'"):
         run.answer(table, [{"row": 5, "concept": "a", "answer": 1}])
@@ -287,7 +278,7 @@ def test_a_spot_check_is_scored_before_it_is_used(data, swapped):
 
 
 def test_a_merge_is_announced_and_answers_that_fit_no_reading_retrain(cli, data, tmp_path):
-    folder, factory = tmp_path / "run", reading([1, 2, 1, 2])
+    folder, factory = tmp_path / "run", tasks.reading([1, 2, 1, 2])
     run = lw.train(tasks.on_numbers(), data, encoders=factory, out=folder, **tasks.QUICK)
     assert run.metrics["train"]["label_accuracy"] == 1
     assert "merged" in run.rivals.cautions[0]
@@ -308,7 +299,8 @@ def test_predict_warns_of_a_run_without_readings_until_ask_finds_them(cli, data,
 @pytest.mark.parametrize("method", ["sl", "ltn", "cbm"])
 def test_other_methods_keep_their_labels(data, method):
     options = tasks.QUICK | {"epochs": 30, "method": method}
-    encoders = None if method == "cbm" else reading(SWAPPED)  # it has no readings to rename by
+    # cbm has no readings to rename by.
+    encoders = None if method == "cbm" else tasks.reading(SWAPPED)
     run = lw.train(tasks.on_numbers(), data, encoders=encoders, **options)
     teach(run, data)
     assert accuracy(run, data) > 0.98
@@ -356,7 +348,7 @@ def test_answers_outlast_the_model_and_the_order_of_the_table(data, folder, tmp_
     teach(lw.Run.load(folder), data)
     header, *rows = data.read_text().splitlines(keepends=True)
     (backwards := tmp_path / "sorted.csv").write_text("".join([header, *rows[::-1]]))
-    options = {"encoders": reading(SWAPPED), "epochs": 1, "out": folder, "overwrite": True}
+    options = {"encoders": tasks.reading(SWAPPED), "epochs": 1, "out": folder, "overwrite": True}
     run = lw.train(tasks.on_numbers(), backwards, **options)
     assert run.rivals.misnamed
     assert max(run.predict(data)["a_confidence"]) < 0.05
@@ -384,7 +376,7 @@ def test_two_teachers_do_not_write_over_each_other(data, folder):
 def test_a_stream_is_renamed_with_its_memory(tmp_path, strategy):
     columns = {"task": lambda row: 1 + row // 80, "split": lambda row: "train"}
     table = tasks.write_numbers(tmp_path / "stream.csv", PAIRS, ROWS, **columns)
-    options = {"encoders": reading(SWAPPED), "out": tmp_path / "run", "strategy": strategy}
+    options = {"encoders": tasks.reading(SWAPPED), "out": tmp_path / "run", "strategy": strategy}
     run = lw.training.train_stream(tasks.on_numbers(), table, epochs=2, **options)
     assert (run.rivals.count, accuracy(run, table)) == ("3", 0)
     teach(lw.Run.load(tmp_path / "run", encoders=tasks.linear), table)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from longway.errors import LimitError
 from longway.nn.reasoning.layout import Layout
 from longway.nn.reasoning.logspace import logsumexp, scatter_logsumexp
+from longway.nn.reasoning.resident import widest
 
 TOO_MANY_COMBINATIONS = (
     "there are too many combinations of labels to find their mode or their entropy exactly. "
@@ -112,13 +113,13 @@ class Engine(nn.Module):
     def label_options(self) -> tuple[int, Tensor]:
         """The label slot with the most values, and `(options, labels)` positions of the others."""
         sizes = {slot: self.layout.sizes[slot] for slot in self.layout.labels}
-        widest = max(sizes, key=sizes.__getitem__)
-        ranges = [[-1] if slot == widest else range(size) for slot, size in sizes.items()]
+        largest = max(sizes, key=sizes.__getitem__)
+        ranges = [[-1] if slot == largest else range(size) for slot, size in sizes.items()]
         if math.prod(map(len, ranges)) > max(1, MODE_CELLS // self.cells):
             raise LimitError(TOO_MANY_COMBINATIONS)
-        return widest, torch.tensor(list(itertools.product(*ranges)))
+        return largest, torch.tensor(list(itertools.product(*ranges)))
 
 
 def precise(logits: Tensor) -> Tensor:
     """In float64, where the device has it. Rounding adds up over a thousand concepts."""
-    return logits if logits.device.type == "mps" else logits.double()
+    return logits.to(widest(logits.device))
