@@ -1,7 +1,7 @@
 """Guided training beside a release: `longway train` on MNIST-EvenOdd, as whole processes.
 
     mkdir released && git archive 369b8e3 | tar -x -C released
-    python benchmarks/training_speed.py released OUT
+    python benchmarks/training_speed.py released OUT [--batch-size N]
 
 Both versions get the same table, with one annotated 4 and one annotated 9, and the same seed. They
 run in turn, on one thread. There are three races:
@@ -75,9 +75,10 @@ def trained(source, folder, name, seed, flags):
     return json.loads(note.read_text())
 
 
-def raced(race, source, folder, name, seed):
+def raced(race, source, folder, name, seed, batch_size):
     for flags in RACES[race]:
-        if (result := trained(source, folder, name, seed, flags))["accuracy"] >= TARGET:
+        result = trained(source, folder, name, seed, ["--batch-size", str(batch_size), *flags])
+        if result["accuracy"] >= TARGET:
             break
     print(
         "{race:10} seed {seed} {name:8} {seconds:6.1f} s, {core:6.1f} s of the core, "
@@ -110,6 +111,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--races", nargs="+", choices=RACES, default=list(RACES))
+    parser.add_argument("--batch-size", type=int, default=64)
     asked = parser.parse_args()
     sources = {"released": asked.released.resolve() / "src", "ours": Path(lw.__file__).parents[1]}
     if not (sources["released"] / "longway").is_dir():  # Python would fall back on ours
@@ -121,8 +123,9 @@ def main():
     for race in asked.races:
         results = {name: [] for name in sources}
         for seed in asked.seeds:
+            folder = table(asked.out, seed)
             for name, source in sources.items():
-                results[name].append(raced(race, source, table(asked.out, seed), name, seed))
+                results[name].append(raced(race, source, folder, name, seed, asked.batch_size))
         print(summary(race, **results), flush=True)
 
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from longway.data.inputs.decoding.arrays import ARRAY_VALUES, arranged, as_array, is_npy
-from longway.data.inputs.decoding.small_png import read_small_png
 from longway.errors import DataError
 
 Picture = Image.Image | NDArray[Any]
@@ -42,8 +41,6 @@ def read_picture(value: Any) -> Picture:
         if array.ndim != 3:
             raise DataError(f"has the shape {array.shape}, which is not that of an image.")
         return array
-    if isinstance(value, os.PathLike) and (small := read_small_png(value)) is not None:
-        return small
     with _reading():
         if isinstance(value, os.PathLike) and (deep := _past_pillow(value)) is not None:
             return deep
@@ -82,18 +79,20 @@ def _reading() -> Iterator[None]:
 
 
 def _upright(value: Any) -> Image.Image:
+    if isinstance(value, Image.Image):
+        return _turned(value)
+    Image.init()
+    formats = [*_USUAL, *(name for name in Image.ID if name != "EPS")]  # that runs Ghostscript
+    with Image.open(value, formats=formats) as image:
+        image.load()
+        return _turned(image)
+
+
+def _turned(image: Image.Image) -> Image.Image:
     """Unlike `ImageOps.exif_transpose`, it does not write the tags back, which may be mistyped."""
-    image = value
-    if not isinstance(value, Image.Image):
-        Image.init()
-        formats = [*_USUAL, *(name for name in Image.ID if name != "EPS")]  # that runs Ghostscript
-        with Image.open(value, formats=formats) as image:
-            image.load()
-            image.getexif()
     orientation = str(image.getexif().get(ExifTags.Base.Orientation))
     turn = _TURNS.get(int(orientation)) if orientation.isdecimal() else None
-    upright: Image.Image = image if turn is None else image.transpose(turn)
-    return upright
+    return image if turn is None else image.transpose(turn)
 
 
 def _past_pillow(path: os.PathLike[str]) -> NDArray[Any] | None:
