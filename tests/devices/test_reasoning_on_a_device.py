@@ -159,7 +159,9 @@ def outcome(query, leaves, device):
         return [str(error)]
     assert {own.device.type for own in found} <= {device}
     if terms := [own.where(own.isfinite(), 0).sin().sum() for own in found if own.requires_grad]:
-        found += torch.autograd.grad(sum(terms), leaves, materialize_grads=True)
+        gradients = torch.autograd.grad(sum(terms), leaves, materialize_grads=True)
+        assert not any(own.cpu().isnan().any() for own in gradients)
+        found += gradients
     return [own.detach().cpu().double() for own in found]
 
 

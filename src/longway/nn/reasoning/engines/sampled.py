@@ -148,8 +148,8 @@ class Sampled(Engine):
             valid = np.bincount(origins, minlength=log_weights.numel()) > 0
             free = torch.from_numpy(valid.reshape(log_weights.shape).all(axis=1)).to(device)
             share = 1 / (1 + self.samples)
-            mixed = torch.logaddexp(concepts + math.log1p(-share), prior + math.log(share))
-            concepts = torch.where(free[:, None], prior, mixed)
+            parts = torch.stack([concepts + math.log1p(-share), prior + math.log(share)])
+            concepts = torch.where(free[:, None], prior, logsumexp(parts, 0))
         return Marginals(total, concepts, [Masses(scores, cells[..., s]) for s in layout.labels])
 
     def best(self, logits: Tensor, evidence: Tensor) -> Tensor:
